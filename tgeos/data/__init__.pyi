@@ -1,0 +1,15 @@
+from .ensemble import STATS as STATS
+from .ensemble import base_run as base_run
+from .ensemble import check_ensemble as check_ensemble
+from .ensemble import is_relative as is_relative
+from .ensemble import monthly_statistics as monthly_statistics
+from .ensemble import scenario_names as scenario_names
+from .ensemble import target_names as target_names
+from .geoschem_2050 import geoschem_2050 as geoschem_2050
+from .grid import cell_area as cell_area
+from .readers.geoschem import read_geoschem as read_geoschem
+from .readers.inventory import read_meic as read_meic
+from .readers.meteorology import read_meteorology as read_meteorology
+from .readers.runs import build_ensemble as build_ensemble
+from .regions import REGIONS as REGIONS
+from .regions import region_mask as region_mask

@@ -1,0 +1,103 @@
+"""Writing that never leaves half a file, and a cache that is never stale."""
+
+import ast
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import xarray as xr
+from filelock import FileLock
+
+PathLike = str | os.PathLike[str]
+ROOT = Path(__file__).parents[2]
+
+
+def cache_folder() -> Path:
+    """TGEOS_CACHE, else data/ in a checkout, else the user's cache folder."""
+    if chosen := os.environ.get("TGEOS_CACHE"):
+        return Path(chosen).absolute()
+    in_checkout = (ROOT / "pyproject.toml").exists() and (ROOT / "data").is_dir()
+    return ROOT / "data" if in_checkout else platformdirs.user_cache_path("tgeos")
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a draft file or folder to write, which takes the place of `path` once it is whole."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as scratch:
+        draft = Path(scratch) / path.name
+        yield draft
+        if path.is_dir() and draft.is_dir():
+            # A folder cannot be renamed over another, so the old one steps aside first.
+            old = path.rename(path.with_name(f"{path.name}.old{Path(scratch).name}"))
+            draft.rename(path)
+            shutil.rmtree(old)
+        else:
+            draft.replace(path)
+
+
+def cached(name: str, key: object, write: Callable[[Path], object]) -> Path:
+    """The cache's file `name` for `key`, made by `write(path)` if it is not there yet.
+
+    Jobs that want the same file wait for the first, instead of repeating its work.
+    """
+    stem, suffix = Path(name).stem, Path(name).suffix
+    path = cache_folder() / "cache" / f"{stem}-{fingerprint(key)}{suffix}"
+    if path.exists():
+        return path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(f"{path}.lock").acquire()
+    except OSError as error:
+        raise OSError(
+            f"Cannot write to the cache {path.parent} ({error.strerror}). "
+            "Set TGEOS_CACHE to a folder that you can write to."
+        ) from error
+    with lock:
+        if not path.exists():
+            with atomic(path) as draft:
+                write(draft)
+    return path
+
+
+def fingerprint(thing: object) -> str:
+    """A short hash of a Dataset's whole content, or of the repr of plain values."""
+    digest = hashlib.sha256()
+    if not isinstance(thing, xr.Dataset):
+        digest.update(repr(thing).encode())
+        return digest.hexdigest()[:16]
+    digest.update(repr(sorted((key, str(value)) for key, value in thing.attrs.items())).encode())
+    for name in sorted(thing.variables, key=str):
+        variable = thing.variables[name]
+        attrs = sorted((key, str(value)) for key, value in variable.attrs.items())
+        digest.update(repr((name, variable.dims, variable.shape, attrs)).encode())
+        values = variable.values
+        is_text = values.dtype.kind in "OUST"
+        digest.update(
+            repr(values.tolist()).encode() if is_text else np.ravel(values).view(np.uint8).data
+        )
+    return digest.hexdigest()[:16]
+
+
+def code_fingerprint(*modules: str) -> str:
+    """A short hash of these tgeos modules' code, with all of tgeos that they import."""
+    code: dict[str, str] = {}
+    waiting = list(modules)
+    while waiting:
+        module = waiting.pop()
+        path = ROOT / f"{module.replace('.', '/')}.py"
+        if module in code or not module.startswith("tgeos.") or not path.exists():
+            continue
+        tree = ast.parse(path.read_bytes())
+        code[module] = ast.dump(tree)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module:
+                waiting += [node.module, *(f"{node.module}.{item.name}" for item in node.names)]
+    return fingerprint(sorted(code.items()))

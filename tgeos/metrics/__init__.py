@@ -1,0 +1,6 @@
+"""Scores, train-test separation, distributions, attainment and health."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi and imported on first use, which keeps start-up fast.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

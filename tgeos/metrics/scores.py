@@ -1,0 +1,99 @@
+"""Scores of a forecast against a reference.
+
+Each takes the forecast, then the reference, as arrays of one shape or as DataArrays, which are
+matched by label. Pairs with a NaN are left out. The result is pooled over everything, as a float,
+or over all but the dimensions in `by`, as a DataArray.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+By = str | Sequence[str]
+Score = Any  # a float when pooled, a DataArray with `by`
+
+
+def paired(*fields: ArrayLike, by: By = ()) -> tuple[list[xr.DataArray], list[Any]]:
+    """The fields matched up, NaN where any of them is, and the dimensions to reduce."""
+    arrays = [f if isinstance(f, xr.DataArray) else xr.DataArray(np.asarray(f)) for f in fields]
+    labelled = [array for array in arrays if array.indexes]
+    for index, array in enumerate(arrays):
+        if labelled and not isinstance(fields[index], xr.DataArray):
+            arrays[index] = labelled[0].copy(data=array.values)
+    arrays = [array.reset_coords(drop=True) for array in arrays]
+    aligned = xr.align(*arrays, join="inner", copy=False)
+    for before, after in zip(arrays, aligned, strict=True):
+        if lost := [dim for dim in before.dims if before.sizes[dim] != after.sizes[dim]]:
+            raise ValueError(f"The forecast and the reference have different labels along {lost}.")
+    matched = xr.broadcast(*aligned)
+    missing = np.logical_or.reduce([np.isnan(field.values) for field in matched])
+    kept = [by] if isinstance(by, str) else by
+    dims = [dim for dim in matched[0].dims if dim not in kept]
+    return [f.copy(data=np.where(missing, np.nan, f.values.astype(float))) for f in matched], dims
+
+
+def _result(score: xr.DataArray) -> Score:
+    return score.drop_attrs() if score.ndim else float(score)
+
+
+def mbe(forecast: ArrayLike, reference: ArrayLike, *, by: By = ()) -> Score:
+    """Mean bias error: mean(forecast − reference).
+
+    >>> mbe([2, 4], [1, 1])
+    2.0
+    """
+    (f, r), dims = paired(forecast, reference, by=by)
+    return _result((f - r).mean(dims))
+
+
+def mae(forecast: ArrayLike, reference: ArrayLike, *, by: By = ()) -> Score:
+    """Mean absolute error."""
+    (f, r), dims = paired(forecast, reference, by=by)
+    return _result(abs(f - r).mean(dims))
+
+
+def rmse(forecast: ArrayLike, reference: ArrayLike, *, by: By = ()) -> Score:
+    """Root mean square error."""
+    (f, r), dims = paired(forecast, reference, by=by)
+    return _result(((f - r) ** 2).mean(dims) ** 0.5)
+
+
+def r2(forecast: ArrayLike, reference: ArrayLike, *, by: By = ()) -> Score:
+    """Coefficient of determination: 1 − MSE / variance of the reference."""
+    (f, r), dims = paired(forecast, reference, by=by)
+    return _result(1 - ((f - r) ** 2).mean(dims) / r.var(dims))
+
+
+def pearson_r(forecast: ArrayLike, reference: ArrayLike, *, by: By = ()) -> Score:
+    """Pearson's correlation coefficient."""
+    (f, r), dims = paired(forecast, reference, by=by)
+    covariance = ((f - f.mean(dims)) * (r - r.mean(dims))).mean(dims)
+    return _result(covariance / (f.std(dims) * r.std(dims)))
+
+
+def smape(forecast: ArrayLike, reference: ArrayLike, *, by: By = ()) -> Score:
+    """Symmetric mean absolute percentage error: 200 % · mean(|f − r| / (|f| + |r|)).
+
+    From Sun et al. (2022), Table S1. A pair of zeros has no error.
+    """
+    (f, r), dims = paired(forecast, reference, by=by)
+    size = abs(f) + abs(r)
+    return _result(200 * (abs(f - r) / size.where(size != 0, 1)).mean(dims))
+
+
+def response_error(
+    forecast: ArrayLike, reference: ArrayLike, *, base: ArrayLike, by: By = ()
+) -> Score:
+    """RMSE(forecast − reference) / RMSE(base − reference): 1 is no better than "no change".
+
+    >>> response_error([7, 7], [6, 6], base=[10, 10])
+    0.25
+    """
+    (f, r, b), dims = paired(forecast, reference, base, by=by)
+    return _result((((f - r) ** 2).mean(dims) / ((b - r) ** 2).mean(dims)) ** 0.5)
+
+
+SCORES = {"R2": r2, "RMSE": rmse, "MAE": mae, "MBE": mbe, "R": pearson_r, "SMAPE": smape}

@@ -1,0 +1,1 @@
+"""Emulators and station forecasters. Torch tensors stay inside this package."""

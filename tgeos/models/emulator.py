@@ -1,0 +1,203 @@
+"""The one interface to every emulator: xarray in, xarray out, matched by label."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor
+
+from tgeos.data.ensemble import (
+    TARGET_DIMS,
+    base_run,
+    check_ensemble,
+    scenario_names,
+    target_names,
+)
+from tgeos.data.labels import PROFILES, choose
+from tgeos.data.storage import PathLike
+from tgeos.models import coverage
+from tgeos.models.core import Base, Core, Runs, as_tensor
+from tgeos.models.files import save_model
+from tgeos.models.inputs import Forcing, match_emissions, match_forcing
+from tgeos.models.training import best_device, seeded
+
+# Imported when asked for, so that no model's cache depends on another model's code.
+MODELS = {
+    "anchored": "tgeos.models.anchored.model.Anchored",
+    "transformer": "tgeos.models.transformer.Transformer",
+    "mlp": "tgeos.models.mlp.MLP",
+    "random_forest": "tgeos.models.trees.RandomForest",
+    "lightgbm": "tgeos.models.trees.LightGBM",
+    "cnn": "tgeos.models.cnn.CNN",
+    "response_surface": "tgeos.models.response_surface.ResponseSurface",
+    "no_change": "tgeos.models.no_change.NoChange",
+}
+
+
+@dataclass(frozen=True)
+class Emulator:
+    """A trained model, made by `train` or `load`."""
+
+    name: str
+    settings: dict[str, Any]
+    trained_on: list[str] = field(repr=False)
+    history: pd.DataFrame = field(repr=False)
+    reference: xr.Dataset = field(repr=False)  # the base run, and a summary of the training runs
+    core: Core = field(repr=False)
+
+    @property
+    def origin(self) -> str:
+        return self.reference.attrs["origin"]
+
+    @property
+    def targets(self) -> list[str]:
+        return target_names(self.reference)
+
+    def predict(
+        self, emissions: xr.DataArray, forcing: Forcing = None, interval: float | None = None
+    ) -> xr.Dataset:
+        """Each target over ([scenario,] month, stat, lat, lon), in physical units.
+
+        `interval=0.9` adds `<target>_low` and `<target>_high`. A request outside the training runs
+        raises one ExtrapolationWarning, whose text is also the attribute `extrapolation`.
+        """
+        if interval is not None and not 0 < interval < 1:
+            raise ValueError(f"interval is {interval}; expected a probability such as 0.9.")
+        if interval and not hasattr(self.core, "with_interval"):
+            raise ValueError(f"The {self.name} model has no intervals; `anchored` has.")
+        emissions, months = match_emissions(emissions, self.reference)
+        scenarios = emissions.values.reshape(-1, *emissions.shape[-4:])
+        forcings = match_forcing(forcing, emissions, self.reference)
+        suffixes = ["", "_low", "_high"] if interval else [""]
+        month_count, _, *grid = scenarios.shape[1:]
+        shape = (len(suffixes), len(self.targets), len(scenarios), month_count)
+        outputs = torch.empty(*shape, self.reference.sizes["stat"], *grid)
+        findings: list[str] = []
+        for index, scenario in enumerate(scenarios):
+            inputs = (as_tensor(scenario), forcings[index], months)
+            findings += coverage.outside(self.reference, *inputs)
+            with torch.no_grad():
+                on_device = [tensor.to(best_device()) for tensor in inputs]
+                core: Any = self.core
+                bands = core.with_interval(*on_device, interval) if interval else [core(*on_device)]
+            for band, values in zip(outputs, bands, strict=True):
+                band[:, index] = values.unflatten(1, (len(self.targets), -1)).transpose(0, 1)
+        return self._labelled(outputs.numpy(), suffixes, emissions, warn_outside(findings))
+
+    def gradient(
+        self, emissions: xr.DataArray, weights: Mapping[str, xr.DataArray], forcing: Forcing = None
+    ) -> tuple[float, xr.DataArray]:
+        """The sum of `weights[target]` × target, and its derivative by each of the emissions.
+
+        One backward pass, for one scenario. Labels that the weights lack count as zero.
+        """
+        if not self.core.differentiable:
+            raise ValueError(f"The {self.name} model has no gradients; the torch models have.")
+        emissions, months = match_emissions(emissions, self.reference)
+        if "scenario" in emissions.dims:
+            raise ValueError("gradient takes the emissions of one scenario.")
+        by_target = {choose("target", name, self.targets): w for name, w in weights.items()}
+        parts = []
+        for name in self.targets:
+            like = self.reference[name].isel(month=months.numpy())
+            part = by_target.get(name, xr.DataArray(0.0)).reindex_like(like, fill_value=0)
+            parts.append(part.broadcast_like(like).transpose(*like.dims).where(like.notnull(), 0))
+        device = best_device()
+        inputs = as_tensor(emissions).to(device).requires_grad_()
+        drivers = match_forcing(forcing, emissions, self.reference)[0]
+        outputs = self.core(inputs, drivers.to(device), months.to(device)).nan_to_num()
+        value = (outputs.double() * as_tensor(np.concatenate(parts, axis=1)).to(device)).sum()
+        (slope,) = torch.autograd.grad(value, inputs)
+        return value.item(), emissions.copy(data=slope.cpu().numpy()).drop_attrs(deep=False)
+
+    def save(self, path: PathLike) -> None:
+        """Write one safetensors file, which `tgeos.load` opens with nothing beside it."""
+        if not self.core.saveable:
+            raise ValueError(f"The {self.name} model cannot be saved: that would need a pickle.")
+        description = {
+            "name": self.name,
+            "settings": self.settings,
+            "trained_on": self.trained_on,
+            "history": self.history.to_dict("list"),
+        }
+        save_model(path, "emulator", description, self.reference, self.core.state_dict())
+
+    def _labelled(
+        self, outputs: np.ndarray, suffixes: list[str], emissions: xr.DataArray, note: str
+    ) -> xr.Dataset:
+        dims = TARGET_DIMS if "scenario" in emissions.dims else TARGET_DIMS[1:]
+        months = self.reference.indexes["month"].get_indexer(emissions.indexes["month"])
+        variables = {}
+        for index, name in enumerate(self.targets):
+            base = self.reference[name]
+            values = outputs[:, index]
+            np.copyto(values, np.nan, where=np.isnan(base.values)[months])
+            for suffix, band in zip(suffixes, values, strict=True):
+                variables[name + suffix] = (
+                    dims,
+                    band if "scenario" in dims else band[0],
+                    base.attrs,
+                )
+        coords = emissions.drop_vars(["source", "species", "sector"], errors="ignore").coords
+        attrs = {"origin": self.origin, "model": self.name, "extrapolation": note}
+        return xr.Dataset(variables, coords, attrs).assign_coords(stat=self.reference.stat)
+
+
+def warn_outside(findings: list[str]) -> str:
+    """Raise one warning for all of a call's findings, and return its text ("" for none)."""
+    if not findings:
+        return ""
+    note = f"Outside what the training runs cover: {'; '.join(dict.fromkeys(findings))}."
+    warnings.warn(note, coverage.ExtrapolationWarning, stacklevel=3)
+    return note
+
+
+def core_class(model: str) -> type[Core]:
+    module, _, name = MODELS[choose("model", model, MODELS)].rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def train(
+    ensemble: xr.Dataset,
+    model: str = "anchored",
+    profile: str = "quick",
+    seed: int = 0,
+    **options: Any,
+) -> Emulator:
+    """Fit a model to the scenarios whose split is "train".
+
+    `profile` sets the training budget. `options` override the model's settings one by one.
+    """
+    name, kind = choose("model", model, MODELS), core_class(model)
+    settings = kind.settings(choose("profile", profile, PROFILES), **options)
+    for option in settings:
+        choose(f"{name} option", option, list(signature(kind).parameters)[1:])
+    ensemble = check_ensemble(ensemble, splits=["train"])
+    names = scenario_names(ensemble, "train")
+    if len(names) < 2:
+        raise ValueError("Training needs the base run and at least one more `train` scenario.")
+    base, runs = base_run(ensemble).copy(deep=True), Runs.from_ensemble(ensemble)
+    with seeded(seed):
+        core = kind(Base.from_run(base), **settings).to(best_device())
+        history = pd.DataFrame(core.fit(runs))
+    reference = base.merge(coverage.summarise(runs), combine_attrs="override")
+    return Emulator(name, settings, names, history, reference, core.eval().requires_grad_(False))
+
+
+def restore(
+    description: dict[str, Any], reference: xr.Dataset, weights: dict[str, Tensor]
+) -> Emulator:
+    name, settings = description["name"], description["settings"]
+    with seeded(0):  # building a network draws numbers, which must not be the caller's
+        core = core_class(name)(Base.from_run(reference), **settings)
+    core.load_state_dict(weights)
+    core.to(best_device()).eval().requires_grad_(False)
+    history = pd.DataFrame(description["history"])
+    return Emulator(name, settings, description["trained_on"], history, reference, core)
