@@ -1,0 +1,85 @@
+"""Terrain, people and activity, kept at 1/12° and averaged onto any grid."""
+
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+
+from tgeos.data.grid import Gridded, cell_area, spacing
+from tgeos.data.regions import provinces
+
+# Assumed for each province: millions of people (GeoNames covers them unevenly), and its heavy
+# industry per person against the national norm.
+PROVINCES = {
+    "Anhui": (61, 1.1), "Beijing": (22, 0.4), "Chongqing": (32, 0.9), "Fujian": (42, 0.7),
+    "Gansu": (25, 0.9), "Guangdong": (126, 0.5), "Guangxi": (50, 0.8), "Guizhou": (39, 1.0),
+    "Hainan": (10, 0.5), "Hebei": (75, 1.6), "Heilongjiang": (32, 1.1), "Henan": (99, 1.1),
+    "Hubei": (58, 1.0), "Hunan": (66, 0.9), "Inner Mongolia": (24, 2.4), "Jiangsu": (85, 1.3),
+    "Jiangxi": (45, 0.8), "Jilin": (24, 1.1), "Liaoning": (43, 1.5), "Ningxia": (7, 2.6),
+    "Qinghai": (6, 1.3), "Shaanxi": (40, 1.4), "Shandong": (102, 1.5), "Shanghai": (25, 0.9),
+    "Shanxi": (35, 2.6), "Sichuan": (84, 0.7), "Tianjin": (14, 1.3), "Tibet": (4, 0.3),
+    "Xinjiang": (26, 1.7), "Yunnan": (47, 0.7), "Zhejiang": (65, 0.9),
+}  # fmt: skip
+_URBAN_SHARE = 0.5
+
+
+@cache
+def _fine_maps() -> xr.Dataset:
+    """People are counted per m²."""
+    with files("tgeos.data").joinpath("assets/geography.npz").open("rb") as file:
+        stored = dict(np.load(file))
+    grid = xr.Dataset(coords={"lat": stored["lat"], "lon": stored["lon"]})
+    elevation, land = stored["elevation"].astype(float), stored["land"]
+    lat, lon, people, chinese = stored["cities"].T
+    edges = [np.append(grid[axis] - 1 / 24, grid[axis][-1] + 1 / 24) for axis in ("lat", "lon")]
+
+    def spread(weights: np.ndarray, cells: float) -> np.ndarray:
+        return gaussian_filter(np.histogram2d(lat, lon, edges, weights=weights)[0], cells) * land
+
+    relief = np.hypot(*np.gradient(gaussian_filter(elevation, 1)))
+    urban = spread(people * chinese, 1.5)
+    # Villages and fields lie between the towns, and more so where the ground is flat.
+    rural = spread(people**0.3 * chinese, 6) * (0.3 + np.exp(-relief / 30))
+    province, industry = provinces(grid).values, np.zeros_like(urban)
+    for name, (millions, heavy_industry) in PROVINCES.items():
+        inside = province == name
+        urban[inside] *= 1e6 * millions * _URBAN_SHARE / urban[inside].sum()
+        rural[inside] *= 1e6 * millions * (1 - _URBAN_SHARE) / rural[inside].sum()
+        industry[inside] = heavy_industry
+    area = cell_area(grid).values
+    per_area = (province != "") / area
+    maps = {
+        "elevation": elevation,
+        "basin": np.clip((gaussian_filter(elevation, 24) - elevation) / 700, 0, 1) * land,
+        "land": land.astype(float),
+        "urban": urban * per_area,
+        "rural": rural * per_area,
+        "industry": (urban + 0.5 * rural) * industry * per_area,
+        "power": (urban + 0.2 * rural) * industry**1.5 * per_area,
+        "abroad": 2 * spread(people * (1 - chinese), 4) * (province == "") / area,
+    }
+    return grid.assign({name: (("lat", "lon"), values) for name, values in maps.items()})
+
+
+def geography(like: Gridded) -> xr.Dataset:
+    """The maps' mean over each cell of `like`."""
+    fine = _fine_maps()
+
+    def overlap(axis: str) -> np.ndarray:
+        width = spacing(like[axis])
+        apart = np.abs(like[axis].values[:, None] - fine[axis].values)
+        shared = np.clip((width + 1 / 12) / 2 - apart, 0, min(width, 1 / 12))
+        if not shared.any(axis=1).all():
+            raise ValueError(f"`{axis}` leaves the sandbox, which covers 15–57°N and 70–140°E.")
+        return shared / shared.sum(axis=1, keepdims=True)
+
+    rows, columns = overlap("lat"), overlap("lon")
+    maps = {name: (("lat", "lon"), rows @ field.values @ columns.T) for name, field in fine.items()}
+    return xr.Dataset(maps, {"lat": like.lat.values, "lon": like.lon.values})
+
+
+def national_total(name: str) -> float:
+    fine = _fine_maps()
+    return float((fine[name] * cell_area(fine)).sum())

@@ -1,0 +1,69 @@
+"""A small sandbox case, written in the formats of GEOS-Chem and MEIC."""
+
+import calendar
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from tgeos.data.grid import cell_area, spacing
+from tgeos.data.readers.geoschem import MASS_PER_PPB, O3_PER_PPB
+from tgeos.data.sandbox.simulation import ORIGIN, simulate
+from tgeos.data.sandbox.weather import YEAR
+from tgeos.data.sources import NO2_PER_NO, VOCS
+
+_MEIC_NAMES = {"NO": "NOx", "TOLU": "ARO1", "XYLE": "ARO2", "MOH": "MEOH"}
+
+
+def write_outputs(emissions: xr.DataArray, folder: Path) -> None:
+    """Simulate each scenario and write its hours, with dust added, to <scenario>/OutputDir."""
+    hours = simulate(emissions, "hourly").expand_dims(lev=[0.9925], axis=2).drop_attrs()
+    dust = 40 * np.exp(-(((hours.lat - 40) / 4) ** 2)).astype(np.float32) + 0 * hours.PM25
+    collections = {
+        "AerosolMass": {"PM25": hours.PM25 + 1.3 * dust},
+        "SpeciesConc": {
+            "SpeciesConcVV_O3": 1e-9 * hours.O3 / O3_PER_PPB,
+            **{f"SpeciesConcVV_DST{size}": 1e-9 * dust / (29 * MASS_PER_PPB) for size in "12"},
+        },
+    }
+    for collection, fields in collections.items():
+        units = "ug m-3" if collection == "AerosolMass" else "mol mol-1 dry"
+        runs = xr.Dataset({name: f.assign_attrs(units=units) for name, f in fields.items()})
+        for name in runs.scenario.values:
+            run = runs.sel(scenario=name).reset_coords(drop=True)
+            for _, month in run.transpose("time", "lev", "lat", "lon").groupby("time.month"):
+                file = f"GEOSChem.{collection}.{month.indexes['time'][0]:%Y%m%d_%H%M}z.nc4"
+                _save(month, folder / name / "OutputDir" / file)
+
+
+def write_meic(emissions: xr.DataArray, folder: Path) -> None:
+    """Write (month, source, lat, lon) as ESRI grids of tonnes. The cells must be square."""
+    folder.mkdir(parents=True, exist_ok=True)
+    step, rows, columns = spacing(emissions.lat), emissions.lat.size, emissions.lon.size
+    west, south = (float(emissions[axis].min()) - step / 2 for axis in ("lon", "lat"))
+    header = f"ncols {columns}\nnrows {rows}\nxllcorner {west}\nyllcorner {south}\n"
+    header += f"cellsize {step}\nNODATA_value -9999"
+    for month in emissions.month.values:
+        seconds = 86400 * calendar.monthrange(YEAR, month)[1]
+        tonnes = emissions.sel(month=month) * cell_area(emissions) * seconds / 1e3
+        for field in tonnes.sortby("lat", ascending=False):
+            species, sector = field.species.item(), field.sector.item()
+            name, values = _MEIC_NAMES.get(species, species), field.values
+            if species in VOCS:
+                name, values = f"SAPRC99_{name}", values / VOCS[species][0]
+            values = np.where(values > 0, values * (NO2_PER_NO if species == "NO" else 1), -9999)
+            path = folder / f"{YEAR}_{month:02}_{sector}_{name}.asc"
+            np.savetxt(path, values, "%.8g", header=header, comments="")
+
+
+def write_meteorology(weather: xr.Dataset, folder: Path) -> None:
+    """Write (month, lat, lon) as GES DISC's monthly files."""
+    for month in weather.month.values:
+        time = [np.datetime64(f"{YEAR}-{month:02}-01T00:30")]
+        fields = weather.sel(month=month).reset_coords(drop=True).expand_dims(time=time)
+        _save(fields, folder / f"MERRA2_400.tavgM_2d_slv_Nx.{YEAR}{month:02}.nc4")
+
+
+def _save(fields: xr.Dataset, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fields.drop_encoding().assign_attrs(origin=ORIGIN).to_netcdf(path, engine="netcdf4")

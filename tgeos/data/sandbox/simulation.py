@@ -1,0 +1,187 @@
+"""Running the sandbox: emissions in, concentrations out."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import xarray as xr
+from tqdm.auto import tqdm
+
+from tgeos.data.ensemble import EMISSION_DIMS, is_relative, monthly_statistics
+from tgeos.data.labels import choose
+from tgeos.data.sandbox import chemistry
+from tgeos.data.sandbox.chemistry import MOLAR_VOLUME, Air
+from tgeos.data.sandbox.geography import geography, national_total
+from tgeos.data.sandbox.inventory import TOTALS
+from tgeos.data.sandbox.transport import transport_matrix
+from tgeos.data.sandbox.weather import LEAD_DAYS, YEAR, daily_weather
+from tgeos.data.sources import SPECIES
+
+ORIGIN = "synthetic (tgeos sandbox)"
+STEPS_A_DAY = 8
+STEP_SECONDS = 86400 / STEPS_A_DAY
+UTC_OFFSET = np.timedelta64(8, "h")
+_SURFACE = ("PM25", "O3", "NO2", "SO2", "CO")
+_WRF_NAMES = {"PS": "PSFC", "U10M": "U10", "V10M": "V10", "T2M": "T2", "QV2M": "Q2"}
+# (hour, step): a day's 24 hourly values from the nine step ends that bound it.
+_TO_HOURS = np.maximum(1 - np.abs(np.arange(24)[:, None] / 3 - np.arange(9)), 0).astype(np.float32)
+_TO_8_HOURS = np.stack([_TO_HOURS[start : start + 8].mean(0) for start in range(17)])
+
+
+def simulate(
+    emissions: xr.DataArray,
+    resolution: str = "monthly",
+    seed: int = 0,
+    weather_error: float = 0.0,
+) -> xr.Dataset:
+    """The sandbox's truth, in µg/m³, for any emissions ([scenario,] month, source, lat, lon).
+
+    "monthly" gives the statistics of PM25, O3 and O3_MDA8, as an ensemble holds them, and "daily"
+    their values on each local (UTC+8) day. "hourly" gives PM25, O3, NO2, SO2, CO and five weather
+    variables, stamped in UTC. Any months will do, as each is spun up by itself. `weather_error`,
+    from 0 to 1, spoils the weather as a forecast would.
+    """
+    resolution = choose("resolution", resolution, ["monthly", "daily", "hourly"])
+    if is_relative(emissions) or not (emissions.min(skipna=False) >= 0):
+        raise ValueError("The sandbox needs absolute emissions, none negative or NaN.")
+    if not 0 <= weather_error <= 1:
+        raise ValueError(f"weather_error is {weather_error}; expected 0 to 1.")
+    for name in np.unique(emissions.species):
+        choose("sandbox species", name, SPECIES)
+    runs = emissions if "scenario" in emissions.dims else emissions.expand_dims("scenario")
+    runs = runs.transpose(*EMISSION_DIMS)
+    maps = geography(runs).sortby(["lat", "lon"])
+    weather = daily_weather(maps, seed, weather_error)
+
+    def one_month(month: int) -> xr.Dataset:
+        month = choose("month", month, range(1, 13))
+        days = np.flatnonzero((weather.day.dt.month == month) & (weather.day.dt.year == YEAR))
+        window = weather.isel(day=slice(days[0] - LEAD_DAYS, days[-1] + 1))
+        sources = runs.sel(month=month).sortby(["lat", "lon"])
+        fields = _month_of_fields(sources, maps, window, hourly=resolution == "hourly")
+        if resolution != "monthly":
+            return fields
+        return fields.map(monthly_statistics, keep_attrs=True).expand_dims(month=[month])
+
+    months = runs.month.values.tolist()
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 6)) as pool:
+        quiet = runs.size < 5e7
+        parts = list(
+            tqdm(pool.map(one_month, months), "sandbox", len(months), False, disable=quiet)
+        )
+    result = xr.concat(parts, "month" if resolution == "monthly" else "time")
+    result = result.sel(lat=runs.lat.values, lon=runs.lon.values).transpose(
+        "scenario", ..., "lat", "lon"
+    )
+    result = result.assign_coords(runs.scenario.coords).assign_attrs(origin=ORIGIN)
+    result.PM25.attrs["dust"] = "none"
+    return result if "scenario" in emissions.dims else result.isel(scenario=0, drop=True)
+
+
+def _month_of_fields(
+    emissions: xr.DataArray, maps: xr.Dataset, weather: xr.Dataset, hourly: bool
+) -> xr.Dataset:
+    yields = chemistry.tracer_yields(list(emissions.species.values), list(emissions.sector.values))
+    micrograms = 1e9 * STEP_SECONDS * emissions.values.reshape(*emissions.shape[:2], -1)
+    emitted = np.stack([yields @ run for run in micrograms], axis=1) + _emitted_abroad(maps)
+    days = []
+    for steps in _days_of_steps(emitted, maps, weather, len(_SURFACE) if hourly else 2):
+        if hourly:
+            days.append(np.tensordot(_TO_HOURS, steps, 1))
+        else:
+            peak = np.tensordot(_TO_8_HOURS, steps[:, 1:], 1).max(0)
+            days.append(np.concatenate([np.tensordot(_TO_HOURS.mean(0), steps, 1), peak])[None])
+    values = np.concatenate(days[LEAD_DAYS:])
+    values = values.reshape(*values.shape[:3], *emissions.shape[-2:])
+    time = weather.day.values[LEAD_DAYS:]
+    if hourly:
+        time = (time[:, None] + np.arange(24) * np.timedelta64(1, "h")).ravel() - UTC_OFFSET
+    names = _SURFACE if hourly else ("PM25", "O3", "O3_MDA8")
+    dims = ("time", "scenario", "lat", "lon")
+    fields = xr.Dataset(
+        {name: (dims, values[:, i], {"units": "ug m-3"}) for i, name in enumerate(names)},
+        {"time": time, **maps.coords},
+    )
+    if hourly:
+        daily = weather[list(_WRF_NAMES)].rename(_WRF_NAMES)
+        fields.update(
+            daily.reindex(day=time + UTC_OFFSET, method="ffill").drop_vars("day").rename(day="time")
+        )
+        fields["T2"] += 4 * np.cos(np.pi * (fields.time.dt.hour.values[:, None, None] - 6) / 12)
+    return fields
+
+
+def _emitted_abroad(maps: xr.Dataset) -> np.ndarray:
+    """Other countries emit half as much a head as China did, in every scenario."""
+    species = {"SO2": "SO2", "NO": "NO", "NH3": "NH3", "CO": "CO", "PM25": "PM25", "ALK5": "VOC"}
+    yields = chemistry.tracer_yields(list(species), ["abroad"] * len(species))
+    micrograms = np.array([1e18 * sum(TOTALS[name]) for name in species.values()])
+    people = national_total("urban") + national_total("rural")
+    a_head = 0.5 * yields @ micrograms / people / (365 * STEPS_A_DAY)
+    return (a_head[:, None, None] * maps.abroad.values.ravel()).astype(np.float32)
+
+
+def _days_of_steps(
+    emitted: np.ndarray, maps: xr.Dataset, weather: xr.Dataset, count: int
+) -> Iterator[np.ndarray]:
+    """For each day, the first `count` surface fields (step, field, scenario, cell), 0 h to 24 h."""
+    # Column burdens, in batches of scenarios that fit the processor's cache.
+    batches = np.array_split(emitted, -(-emitted.size // 600_000), axis=1)
+    batches = [batch for batch in batches if batch.size]
+    burdens = [np.zeros_like(batch) for batch in batches]
+    steps = np.zeros((STEPS_A_DAY + 1, count, *emitted.shape[1:]), np.float32)
+    for index in range(weather.sizes["day"]):
+        today = weather.isel(day=index)
+        matrix = transport_matrix(maps, today.u.values, today.v.values, STEP_SECONDS)
+        steps[0] = steps[-1]
+        for step, (air, mixing) in enumerate(_air_through_the_day(today), start=1):
+            surfaces = []
+            for burden, batch in zip(burdens, batches, strict=True):
+                # The trace keeps clean air clear of subnormal numbers, which are slow.
+                columns = (burden + batch + 1e-6).reshape(-1, burden.shape[-1])
+                mix = np.ascontiguousarray((matrix @ columns.T).T).reshape(burden.shape) / air.depth
+                chemistry.react(mix, air, STEP_SECONDS)
+                chemistry.remove(mix, air, STEP_SECONDS)
+                np.multiply(mix, air.depth, out=burden)
+                surfaces.append(_at_the_surface(mix, air, mixing, count))
+            steps[step] = np.concatenate(surfaces, axis=1)
+        yield steps
+
+
+def _air_through_the_day(today: xr.Dataset) -> Iterator[tuple[Air, np.ndarray]]:
+    """Each step's air, and how well the surface is mixed at its end, from 0 to 1."""
+    lon, lat = (
+        np.radians(grid, dtype=np.float32).ravel() for grid in np.meshgrid(today.lon, today.lat)
+    )
+    field = {name: values.values.ravel() for name, values in today.items()}
+    tilt = 0.409 * np.sin(2 * np.pi * (int(today.day.dt.dayofyear) - 80) / 365, dtype=np.float32)
+    for step in range(STEPS_A_DAY):
+        from_noon = np.float32(2 * np.pi * ((step + 0.5) / STEPS_A_DAY - 0.5 - 1 / 3)) + lon
+        height = np.sin(lat) * np.sin(tilt) + np.cos(lat) * np.cos(tilt) * np.cos(from_noon)
+        temperature = field["T2M"] + 4 * np.cos(from_noon - 0.5)
+        air = Air(
+            sun=np.maximum(height, 0) * (1 - 0.6 * field["cloud"]),
+            temperature=temperature,
+            humidity=field["RH"],
+            vapour=field["QV2M"],
+            cloud=field["cloud"],
+            rain=86400 * field["PRECTOT"],
+            depth=field["PBLH"],
+            venting_days=field["venting_days"],
+            background_ozone=field["background_ozone"],
+            biogenic=field["foliage"] * np.exp(0.09 * (temperature - 303)),
+        )
+        yield air, np.clip(0.5 + 0.7 * np.cos(from_noon - 0.2), 0, 1)
+
+
+def _at_the_surface(mix: np.ndarray, air: Air, mixing: np.ndarray, count: int) -> np.ndarray:
+    """At night fresh emissions gather near the ground, and ozone there is deposited."""
+    gathered = 1.3 - 0.35 * mixing
+    nox, so2, co, ox = (mix[chemistry.TRACERS.index(name)] for name in ("nox", "so2", "co", "ox"))
+    ozone, no2 = chemistry.ozone_and_no2(nox * gathered, ox, air)
+    fields = [chemistry.pm25(mix, air) * gathered, ozone * (0.7 + 0.3 * mixing) * 48 / MOLAR_VOLUME]
+    if count > 2:
+        gases = (46 * no2, 64 * so2 * gathered, 28 * (120 + co * gathered))
+        fields += [gas / MOLAR_VOLUME for gas in gases]
+    return np.stack(fields)
