@@ -99,6 +99,11 @@ class Core(torch.nn.Module):
     saveable: ClassVar[bool] = True
     differentiable: ClassVar[bool] = True
 
+    @property
+    def note(self) -> str:
+        """What to say wherever this model's scores appear."""
+        return ""
+
     @classmethod
     def settings(cls, profile: str, **options: Any) -> dict[str, Any]:
         """Every keyword of the constructor, as plain values: the profile's, then the user's."""

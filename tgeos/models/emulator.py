@@ -1,5 +1,6 @@
 """The one interface to every emulator: xarray in, xarray out, matched by label."""
 
+import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ class Emulator:
 
     name: str
     settings: dict[str, Any]
+    training_seconds: float
     trained_on: list[str] = field(repr=False)
     history: pd.DataFrame = field(repr=False)
     reference: xr.Dataset = field(repr=False)  # the base run, and a summary of the training runs
@@ -55,6 +57,11 @@ class Emulator:
     @property
     def origin(self) -> str:
         return self.reference.attrs["origin"]
+
+    @property
+    def summary(self) -> str:
+        """The model's name and, where that matters to a reader of its scores, its training."""
+        return f"{self.name} ({note})" if (note := self.core.note) else self.name
 
     @property
     def targets(self) -> list[str]:
@@ -124,6 +131,7 @@ class Emulator:
         description = {
             "name": self.name,
             "settings": self.settings,
+            "training_seconds": self.training_seconds,
             "trained_on": self.trained_on,
             "history": self.history.to_dict("list"),
         }
@@ -183,12 +191,14 @@ def train(
     names = scenario_names(ensemble, "train")
     if len(names) < 2:
         raise ValueError("Training needs the base run and at least one more `train` scenario.")
+    start = time.perf_counter()
     base, runs = base_run(ensemble).copy(deep=True), Runs.from_ensemble(ensemble)
     with seeded(seed):
         core = kind(Base.from_run(base), **settings).to(best_device())
         history = pd.DataFrame(core.fit(runs))
     reference = base.merge(coverage.summarise(runs), combine_attrs="override")
-    return Emulator(name, settings, names, history, reference, core.eval().requires_grad_(False))
+    core.eval().requires_grad_(False)
+    return Emulator(name, settings, time.perf_counter() - start, names, history, reference, core)
 
 
 def restore(
@@ -200,4 +210,4 @@ def restore(
     core.load_state_dict(weights)
     core.to(best_device()).eval().requires_grad_(False)
     history = pd.DataFrame(description["history"])
-    return Emulator(name, settings, description["trained_on"], history, reference, core)
+    return Emulator(**description | {"history": history}, reference=reference, core=core)
