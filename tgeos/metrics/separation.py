@@ -1,0 +1,36 @@
+"""How far a held-out scenario lies from those that a model was trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy.stats import ks_2samp
+
+
+def scenario_distances(fields: xr.Dataset, scenario: str, others: Sequence[str]) -> pd.Series:
+    """The Euclidean distance from `scenario` to each of `others`, nearest first.
+
+    It runs over every value of every variable, except where one of these runs has a NaN.
+    """
+    values = fields.sel(scenario=[scenario, *others]).to_dataarray().astype(float)
+    values = values.transpose("scenario", ...).values.reshape(1 + len(others), -1)
+    values = values[:, ~np.isnan(values).any(axis=0)]
+    if not values.size:
+        raise ValueError(f"There is no cell that {scenario} and all the other runs cover.")
+    distances = np.linalg.norm(values[1:] - values[0], axis=1)
+    return pd.Series(distances, pd.Index(others, name="scenario"), name="distance").sort_values()
+
+
+def ks_test(first: ArrayLike, second: ArrayLike) -> tuple[float, float]:
+    """The two-sample Kolmogorov-Smirnov D and its p-value, leaving out NaN.
+
+    The p-value assumes independent values, so for neighbouring cells it is far too small.
+
+    >>> ks_test([1, 2, 3, 4], [3, 4, 5, 6])[0]
+    0.5
+    """
+    samples = [np.ravel(sample) for sample in (first, second)]
+    result = ks_2samp(*(sample[~np.isnan(sample)] for sample in samples), method="asymp")
+    return float(result.statistic), float(result.pvalue)
