@@ -1,0 +1,61 @@
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import tgeos
+from tgeos.data.sources import SOURCES, source_coords
+from tgeos.data.tuning import LEVELS
+
+GRID = {"lat": np.arange(50.0, 19, -3), "lon": np.arange(80.0, 130, 4)}
+LIKE = xr.Dataset(coords={**source_coords(SOURCES), **GRID}).assign(
+    ones=(("source", "lat", "lon"), np.ones((105, 11, 13)))
+)["ones"]
+
+
+def correlation(factors, one, other):
+    return abs(xr.corr(factors.sel(source=one), factors.sel(source=other)).item())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_independent_runs_separate_what_tuning_runs_move_together(seed):
+    factors = tgeos.design(LIKE, 20, seed=seed)
+    assert factors.shape == (20, 105, 11, 13) and 0 <= factors.min() < factors.max() <= 2
+    assert correlation(factors, "NO_power", "TOLU_power") < 0.5
+    assert correlation(factors, "NO_power", "NO_industry") < 0.9
+    assert correlation(factors, "PM25_power", "BC_power") == pytest.approx(1)
+    assert factors.std(["lat", "lon"]).mean() > 0.1
+    assert correlation(tgeos.design(LIKE, 20, method="tuning"), "NO_power", "TOLU_power") > 0.8
+    xr.testing.assert_identical(factors, tgeos.design(LIKE, 20, seed=seed))
+
+
+def test_eleven_tuning_runs_have_the_papers_levels():
+    means = tgeos.design(LIKE, method="tuning").mean(["source", "lat", "lon"])
+    assert means.values == pytest.approx(LEVELS, abs=0.02)
+
+
+def test_hemco_lines_point_at_coards_variables(tmp_path):
+    factors = tgeos.design(LIKE[:3], 2, tmp_path, first_id=900)
+    text = (tmp_path / "independent_0_02.rc").read_text()
+    lines = [line.split() for line in text.splitlines() if not line.startswith("#")]
+    assert [line[0] for line in lines] == ["900", "901", "902"]
+    assert lines[1][3:] == ["NH3_industry", "2000/1/1/0", "C", "xy", "1", "1"]
+    with netCDF4.Dataset(tmp_path / lines[1][2]) as file:
+        variable = file["NH3_industry"]
+        assert variable.dimensions == ("time", "lat", "lon") and variable.units == "1"
+        assert file["time"].units.startswith("hours since 2000-01-01") and file["time"][0] == 0
+        assert file["lat"].units == "degrees_north" and file["lat"][0] == 20
+        assert np.array_equal(variable[0], factors[1, 1, ::-1])
+
+
+def test_files_of_another_plan_are_not_overwritten(tmp_path):
+    for _ in range(2):
+        tgeos.design(LIKE[:3], 2, tmp_path)
+    with pytest.raises(ValueError, match="holds other factors"):
+        tgeos.design(LIKE[:3], 3, tmp_path)
+
+
+@pytest.mark.parametrize("options", [{"runs": 0}, {"runs": 10**6}, {"method": "random"}])
+def test_bad_requests(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        tgeos.design(LIKE, **options)
