@@ -33,7 +33,7 @@ class Study:
         profile = parameters["profile"] or os.environ.get("TGEOS_PROFILE") or "quick"
         self.profile = choose("profile", profile, PROFILES)
         self.notebook, self.parameters, self.seed = notebook, parameters, parameters["seed"]
-        self.out = output_folder(notebook, self.profile, parameters)
+        self.out = output_folder(notebook, parameters | {"profile": self.profile})
         self._sources: dict[str, str] = {}
         self._files: list[str] = []
         self._emulators: dict[str, Emulator] = {}

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+PROFILE ?= $(or $(TGEOS_PROFILE),quick)
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+
+.PHONY: figures test lab lock
+
+figures: .venv/installed
+	.venv/bin/tgeos figures --profile $(PROFILE)
+
+# One thread a worker: two workers that each took every core would wait on one another.
+test: export OMP_NUM_THREADS = 1
+test: export TGEOS_PROFILE = smoke
+test: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest -n 2 --dist loadfile --nbval-lax --nbval-current-env notebooks tests tgeos
+
+lab: .venv/installed
+	.venv/bin/jupyter lab notebooks
+
+.venv/installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --requirement requirements.lock
+	.venv/bin/pip install --quiet --no-deps --editable .
+	touch $@
+
+# Moves every package but torch to its newest release.
+lock:
+	$(PYTHON) -m venv --clear .venv
+	.venv/bin/pip install --quiet $$(grep ^torch== requirements.lock) --editable ".[test]"
+	.venv/bin/pip freeze --exclude-editable | sed -E '/^(nvidia|cuda|triton)/d; s/\+cpu//' > requirements.lock
