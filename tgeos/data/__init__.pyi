@@ -8,6 +8,7 @@ from .ensemble import target_names as target_names
 from .geoschem_2050 import geoschem_2050 as geoschem_2050
 from .grid import cell_area as cell_area
 from .readers.geoschem import read_geoschem as read_geoschem
+from .readers.inventory import future_inventory as future_inventory
 from .readers.inventory import read_meic as read_meic
 from .readers.meteorology import read_meteorology as read_meteorology
 from .readers.runs import build_ensemble as build_ensemble
