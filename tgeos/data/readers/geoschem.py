@@ -152,10 +152,10 @@ def _pm25(
     return field.assign_attrs(attrs, where=where, dust="excluded" if excluded else "included")
 
 
-def _mda8(steps: np.ndarray, axis: int) -> np.ndarray:
+def _mda8(days: np.ndarray, axis: int) -> np.ndarray:
     """The highest of a day's 17 eight-hour means, those that end from 08:00 to 24:00."""
-    hours = steps.reshape(24, -1, *steps.shape[1:]).mean(axis=1)
-    return np.max([hours[hour : hour + 8].sum(axis) for hour in range(17)], axis) / 8
+    hours = days.reshape(len(days), 24, -1, *days.shape[2:]).mean(axis=2)
+    return np.max([hours[:, hour : hour + 8].sum(axis) for hour in range(17)], axis=0) / 8
 
 
 def _by_local_day(series: xr.DataArray, reduce: Callable, offset: float | None) -> xr.DataArray:

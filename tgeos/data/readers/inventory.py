@@ -58,7 +58,9 @@ def list_inventory(
     files, only = inventory_files(folder), [species_name(name) for name in species or ()]
     masses = {name: mass for name, (mass, _) in MOLECULES.items()}
     masses |= {species_name(name): mass for name, mass in (molar_masses or {}).items()}
-    is_meic = any(meic.NAME.fullmatch(path.stem) or path.suffix == ".asc" for path in files)
+    if not (is_meic := any(path.suffix.lower() == ".asc" for path in files)):
+        with netcdf.opened(files[0]) as file:
+            is_meic = "x_range" in file.variables
     maps = pd.DataFrame(
         meic.list_maps(files, masses) if is_meic else hemco.list_maps(files, masses, only)
     )

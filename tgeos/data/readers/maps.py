@@ -9,7 +9,7 @@ import xarray as xr
 from tgeos.data.grid import Gridded, cell_area, spacing
 from tgeos.data.labels import choose
 from tgeos.data.readers import netcdf
-from tgeos.data.readers.regrid import regrid
+from tgeos.data.readers.regrid import axes_of, regrid, regrid_values
 from tgeos.data.sources import family
 
 _GPW_YEARS = np.arange(2000, 2021, 5)  # the first five layers of GPW v4's `raster`
@@ -53,35 +53,28 @@ def read_provinces(path: Path, like: Gridded) -> xr.DataArray:
     return found.fillna("" if found.dtype == object else 0)
 
 
-def apply_factor_file(emissions: xr.DataArray, path: Path) -> xr.DataArray:
-    """Multiply by a file's maps, each named for a source, a species or a family of species."""
-    with netcdf.opened(path) as file:
-        coords = dict(zip(("lat", "lon"), netcdf.axes(file), strict=True))
-        variables = netcdf.map_variables(file)
-        maps = {name: netcdf.read(variable) for name, variable in variables.items()}
-        monthly = len(file.dimensions.get("time", ())) > 1
-        months = netcdf.times(file).month.tolist() if monthly else []
-        for variable in variables.values():
-            netcdf.unit_factor(variable, {"1": 1, "unitless": 1, "none": 1, "": 1})
-    emissions, meanings = emissions.copy(), defaultdict(list)
-    for source in emissions.source.values:
+def apply_factor_file(emissions: xr.DataArray, path: Path) -> np.ndarray:
+    """Multiply by a file's maps, as HEMCO would. Each is named for a source, species or family."""
+    scaled, meanings = emissions.values.copy(), defaultdict(list)
+    for index, source in enumerate(emissions.source.values):
         species, _, sector = source.partition("_")
         for name in {source, species, family(species), f"{family(species)}_{sector}"}:
-            meanings[name].append(source)
-    with netcdf.naming(path):
-        if not maps:
+            meanings[name].append(index)
+    with netcdf.opened(path) as file:
+        grids, steps = (netcdf.axes(file), axes_of(emissions)), [0]
+        if len(file.dimensions.get("time", ())) > 1:
+            months = netcdf.times(file).month.tolist()
+            if any(months.count(month) != 1 for month in emissions.month.values):
+                raise ValueError("expected one time step, or one for each month of the runs.")
+            steps = [months.index(month) for month in emissions.month.values]
+        if not (variables := netcdf.map_variables(file)):
             raise ValueError("it holds no map of factors, such as NO_power.")
-        for name, values in maps.items():
-            if not (np.isfinite(values) & (values >= 0)).all():
-                raise ValueError(f"{name} is negative or missing in some cells.")
-            layers = values.reshape(-1, *values.shape[-2:])
-            factor = regrid(xr.DataArray(layers, coords, ("month", *coords)), emissions, cover=True)
-            if len(layers) == 1:
-                factor = factor.squeeze("month")
-            elif all(months.count(month) == 1 for month in emissions.month.values):
-                factor = factor.assign_coords(month=months).sel(month=emissions.month.values)
-            else:
-                raise ValueError(f"{name} needs one map, or one for each month of the runs.")
+        for name, variable in variables.items():
+            netcdf.unit_factor(variable, {"1": 1, "unitless": 1, "none": 1, "": 1})
+            values = netcdf.read(variable, lev=0)
+            values = values[steps] if "time" in variable.dimensions else values[None]
+            if values.ndim != 3 or not (np.isfinite(values) & (values >= 0)).all():
+                raise ValueError(f"{name} is not a map with a factor of 0 or more in every cell.")
             chosen = meanings[choose("source or species", name, meanings)]
-            emissions.loc[{"source": chosen}] *= factor
-    return emissions
+            scaled[:, chosen] *= regrid_values(values, *grids, cover=True)[:, None]
+    return scaled

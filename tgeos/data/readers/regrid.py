@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from xarray_regrid.utils import overlap
 
-from tgeos.data.grid import Gridded, describe_grid, spacing
+from tgeos.data.grid import Gridded, spacing
 from tgeos.data.readers.netcdf import Axes
 
 
@@ -35,13 +35,24 @@ def _shares(source: tuple[float, ...], target: tuple[float, ...], is_lat: bool) 
     return shared / into.length.values[:, None]
 
 
-def regrid_values(values: np.ndarray, source: Axes, target: Axes) -> np.ndarray:
-    """Area means of (..., lat, lon) on the target grid, with zero beyond the source grid."""
+def regrid_values(
+    values: np.ndarray, source: Axes, target: Axes, cover: bool = False
+) -> np.ndarray:
+    """Area means of (..., lat, lon) on the target grid, with zero beyond the source grid.
+
+    With `cover`, as for a temperature, the source must reach every cell, and an edge cell takes the
+    mean of the part that it reaches.
+    """
     rows = _shares(tuple(source[0].tolist()), tuple(target[0].tolist()), True)
     columns = _shares(tuple(source[1].tolist()), tuple(target[1].tolist()), False)
-    if not rows.any() or not columns.any():
-        raise ValueError("its grid lies wholly outside the model grid.")
-    return rows @ values @ columns.T
+    reached = np.outer(rows.sum(axis=1), columns.sum(axis=1))
+    if (reached.min() if cover else reached.max()) < 1e-3:
+        ours, theirs = (
+            f"lat {y.min():g} to {y.max():g}, lon {x.min():g} to {x.max():g}"
+            for y, x in (source, target)
+        )
+        raise ValueError(f"its grid ({ours}) does not cover the model grid ({theirs}).")
+    return rows @ values @ columns.T / (reached if cover else 1)
 
 
 def axes_of(like: Gridded) -> Axes:
@@ -49,23 +60,9 @@ def axes_of(like: Gridded) -> Axes:
 
 
 def regrid(field: xr.DataArray, like: Gridded, cover: bool = False) -> xr.DataArray:
-    """A flux or density on the grid of `like`, keeping its total over the area that both cover.
-
-    With `cover`, as for a temperature, the field must reach every cell, and an edge cell takes the
-    mean of the part that it reaches.
-    """
-    field, grids = field.transpose(..., "lat", "lon"), (axes_of(field), axes_of(like))
-    maps = field.values.reshape(-1, *field.shape[-2:])
-    values = np.array([regrid_values(one, *grids) for one in maps])
-    if cover:
-        reached = regrid_values(np.ones(field.shape[-2:]), *grids)
-        if reached.min() < 0.01:
-            raise ValueError(
-                f"its grid ({describe_grid(field)}) does not cover the model grid "
-                f"({describe_grid(like)})."
-            )
-        values /= reached
-    values = values.reshape(*field.shape[:-2], *values.shape[1:]).astype(field.dtype)
+    """A flux or density on the grid of `like`, keeping its total over the area that both cover."""
+    field = field.transpose(..., "lat", "lon")
+    values = regrid_values(field.values, axes_of(field), axes_of(like), cover).astype(field.dtype)
     coords = field.isel(lat=0, lon=0, drop=True).coords
     result = xr.DataArray(values, coords, field.dims, field.name, field.attrs)
     return result.assign_coords(lat=like.lat.values, lon=like.lon.values)

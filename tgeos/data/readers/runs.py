@@ -62,7 +62,7 @@ def _build(setup: Config) -> xr.Dataset:
             _check_alike(outputs[name], like)
     ensemble = _shared_fields(setup, like)
     ensemble["emissions"] = _emissions(setup, ensemble, code)
-    for name in tqdm(names, "runs", leave=False, disable=None):
+    for name in tqdm(names, "runs", leave=False, delay=20):
         with naming(f"run {name}"):
             outputs[name] = _keep(kept[name], partial(compute, outputs[name]))
     runs = [match_grid(outputs[name], like, name) for name in names]

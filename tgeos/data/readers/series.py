@@ -25,7 +25,7 @@ HOUR, DAY, MONTH = 60, 1440, 28 * 1440  # minutes; steps of MONTH or more are mo
 Wanted = Mapping[str, tuple[str, Mapping[str, float]]]  # name in a file: our name, known units
 Date = date | str | None
 _COLLECTION = re.compile(r"(?<=GEOSChem\.)\w+|(?<=\.)(A1|A3\w+|I3|(tavg|inst)\w+)(?=\.)")
-_STEPS_PER_CHUNK = 24
+_VALUES_PER_CHUNK = 4_000_000
 
 
 class Part(NamedTuple):
@@ -112,21 +112,22 @@ def _surface(file: netCDF4.Dataset, variable: netCDF4.Variable) -> dict[str, int
 
 def _join(parts: list[Part], start: Date, end: Date) -> xr.DataArray:
     first, chunks, owners = parts[0], [], []
-    stamps: list[np.datetime64] = []
+    stamps: list[np.ndarray] = []
     begin, stop = np.datetime64(start or "1800"), np.datetime64(end or "2200")
     for part in sorted(parts, key=lambda part: part.times[0]):
         kept = np.flatnonzero((part.times.values >= begin) & (part.times.values < stop))
-        if kept.size and not stamps:
-            first = part
-        if kept.size and not netcdf.same_axes(part.axes, first.axes):
+        if not kept.size:
+            continue
+        first = first if stamps else part
+        if not netcdf.same_axes(part.axes, first.axes):
             raise ValueError(f"{part.path} is on another grid than {first.path}.")
-        for at in range(0, kept.size, _STEPS_PER_CHUNK):
-            chunks.append((part, kept[at : at + _STEPS_PER_CHUNK]))
-        stamps += list(part.times.values[kept])
+        size = max(1, _VALUES_PER_CHUNK // (part.axes[0].size * part.axes[1].size))
+        chunks += [(part, kept[at : at + size]) for at in range(0, kept.size, size)]
+        stamps.append(part.times.values[kept])
         owners += [part.path] * kept.size
     if not stamps:
         raise ValueError(f"{first.path.parent} has no {first.variable} between `start` and `end`.")
-    time = pd.DatetimeIndex(stamps)
+    time = pd.DatetimeIndex(np.concatenate(stamps))
     if not time.is_unique:
         twice = time[time.duplicated()][0]
         one, other = np.array(owners)[time == twice][:2]
@@ -139,7 +140,7 @@ def _join(parts: list[Part], start: Date, end: Date) -> xr.DataArray:
             f"every {step / HOUR:g} hours; expected several steps a day, daily or monthly means."
         )
     lat, lon = first.axes
-    name = f"surface-{tokenize(first.variable, stamps, file_states(sorted(set(owners))))}"
+    name = f"surface-{tokenize(first.variable, time.values, file_states(sorted(set(owners))))}"
     graph = {(name, i, 0, 0): (partial(_load, *chunk),) for i, chunk in enumerate(chunks)}
     sizes = (tuple(steps.size for _, steps in chunks), (lat.size,), (lon.size,))
     data = dask.array.Array(graph, name, sizes, meta=np.empty((0, 0, 0), np.float32))
@@ -165,7 +166,7 @@ def file_states(files: Sequence[Path]) -> list[tuple[str, int, int]]:
 
 
 def by_day(series: xr.DataArray, reduce: Callable = np.mean, utc_offset: float = 0) -> xr.DataArray:
-    """Reduce each complete day's steps by `reduce(steps, axis=0)`. Longer means pass through."""
+    """Reduce each complete day's steps by `reduce(days, axis=1)`. Longer means pass through."""
     if series.step >= DAY:
         period = "M" if series.step == MONTH else "D"
         return series.assign_coords(time=series.indexes["time"].to_period(period).to_timestamp())
@@ -176,9 +177,12 @@ def by_day(series: xr.DataArray, reduce: Callable = np.mean, utc_offset: float =
         raise ValueError(f"{series.attrs['where']} covers no whole day.")
     gapless = whole[-1] - whole[0] + 1 == whole.size
     steps = series.data[slice(whole[0], whole[-1] + 1) if gapless else whole]
-    steps = steps.rechunk((count, -1, -1))
+    grid = steps.shape[1:]
+    steps = steps.rechunk((count * max(1, _VALUES_PER_CHUNK // steps[:count].size), *grid))
     data = steps.map_blocks(
-        lambda day: reduce(day, axis=0)[None], chunks=(1, *steps.shape[1:]), meta=steps._meta
+        lambda block: reduce(block.reshape(-1, count, *grid), axis=1),
+        chunks=(tuple(size // count for size in steps.chunks[0]), *grid),
+        meta=steps._meta,
     )
     coords = {"time": days[whole[::count]], "lat": series.lat.values, "lon": series.lon.values}
     return xr.DataArray(data, coords, attrs=series.attrs)

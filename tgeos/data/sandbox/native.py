@@ -8,14 +8,32 @@ import xarray as xr
 
 from tgeos.data.grid import cell_area, spacing
 from tgeos.data.readers.geoschem import MASS_PER_PPB, O3_PER_PPB
+from tgeos.data.sandbox.geography import geography
 from tgeos.data.sandbox.simulation import ORIGIN, simulate
-from tgeos.data.sandbox.weather import YEAR
+from tgeos.data.sandbox.weather import UNITS, YEAR, daily_weather
 from tgeos.data.sources import NO2_PER_NO, VOCS
 
 _MEIC_NAMES = {"NO": "NOx", "TOLU": "ARO1", "XYLE": "ARO2", "MOH": "MEOH"}
 
 
-def write_outputs(emissions: xr.DataArray, folder: Path) -> None:
+def write_case(emissions: xr.DataArray, folder: Path) -> xr.Dataset:
+    """Write a run directory for each scenario, MEIC/2017 for the first, and MERRA2.
+
+    Returns what a reader should find. MEIC's 0.25° must divide the grid's spacing.
+    """
+    days = daily_weather(geography(emissions), seed=0)[list(UNITS)].sel(day=str(YEAR))
+    weather = days.groupby("day.month").mean(keep_attrs=True).sel(month=emissions.month)
+    fine = {}
+    for axis in ("lat", "lon"):
+        centres, half = emissions[axis].values, spacing(emissions[axis]) / 2
+        fine[axis] = np.arange(centres[0] - half + 0.125, centres[-1] + half, 0.25)
+    _write_meic(emissions[0].reindex(fine, method="nearest"), folder / "MEIC" / str(YEAR))
+    _write_meteorology(weather, folder / "MERRA2")
+    _write_outputs(emissions, folder)
+    return simulate(emissions).assign(emissions=emissions, **weather)
+
+
+def _write_outputs(emissions: xr.DataArray, folder: Path) -> None:
     """Simulate each scenario and write its hours, with dust added, to <scenario>/OutputDir."""
     hours = simulate(emissions, "hourly").expand_dims(lev=[0.9925], axis=2).drop_attrs()
     dust = 40 * np.exp(-(((hours.lat - 40) / 4) ** 2)).astype(np.float32) + 0 * hours.PM25
@@ -36,8 +54,8 @@ def write_outputs(emissions: xr.DataArray, folder: Path) -> None:
                 _save(month, folder / name / "OutputDir" / file)
 
 
-def write_meic(emissions: xr.DataArray, folder: Path) -> None:
-    """Write (month, source, lat, lon) as ESRI grids of tonnes. The cells must be square."""
+def _write_meic(emissions: xr.DataArray, folder: Path) -> None:
+    """Write (month, source, lat, lon) as ESRI grids of tonnes."""
     folder.mkdir(parents=True, exist_ok=True)
     step, rows, columns = spacing(emissions.lat), emissions.lat.size, emissions.lon.size
     west, south = (float(emissions[axis].min()) - step / 2 for axis in ("lon", "lat"))
@@ -56,7 +74,7 @@ def write_meic(emissions: xr.DataArray, folder: Path) -> None:
             np.savetxt(path, values, "%.8g", header=header, comments="")
 
 
-def write_meteorology(weather: xr.Dataset, folder: Path) -> None:
+def _write_meteorology(weather: xr.Dataset, folder: Path) -> None:
     """Write (month, lat, lon) as GES DISC's monthly files."""
     for month in weather.month.values:
         time = [np.datetime64(f"{YEAR}-{month:02}-01T00:30")]
