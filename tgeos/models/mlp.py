@@ -9,7 +9,7 @@ from tgeos.models.core import Base
 
 
 class MLP(CellwiseNetwork):
-    DEFAULTS: ClassVar = {"width": 256, "depth": 4, "learning_rate": 2e-3}
+    DEFAULTS: ClassVar = {"width": 256, "depth": 4, "learning_rate": 2e-3, "input_rate": 0.1}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 150, "batch": 128},
         "quick": {"steps": 2000, "batch": 256},
@@ -25,12 +25,13 @@ class MLP(CellwiseNetwork):
         steps: int,
         batch: int,
         learning_rate: float,
+        input_rate: float,
     ) -> None:
-        super().__init__(base, change, steps, batch, learning_rate)
+        super().__init__(base, change, steps, batch, learning_rate, input_rate)
+        self.embed = nn.Linear(self.feature_count, width)
         self.layers = nn.Sequential()
-        for inputs in [self.feature_count] + [width] * (depth - 1):
-            self.layers.extend([nn.Linear(inputs, width), nn.LayerNorm(width), nn.GELU()])
-        self.layers.append(nn.Linear(width, self.output_count))
+        for outputs in [width] * (depth - 1) + [self.output_count]:
+            self.layers.extend([nn.GELU(), nn.Linear(width, outputs)])
 
     def regress(self, windows: Tensor) -> Tensor:
-        return self.layers(self.features(windows))
+        return self.layers(self.embed(self.features(windows)))

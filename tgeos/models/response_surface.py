@@ -12,6 +12,7 @@ from tgeos.models.core import Base, Core, Runs
 from tgeos.models.training import History
 
 KM_PER_DEGREE = 111.2
+FLOOR = 0.1  # of the mean change: a cell with next to no emissions must not magnify them
 PENALTIES = torch.logspace(-4, 1, 11)
 
 
@@ -55,7 +56,7 @@ class ResponseSurface(Core):
 
     @classmethod
     def settings(cls, profile: str, **options: Any) -> dict[str, Any]:
-        return {"scales_km": [30.0, 120.0, 400.0], "curvature": 0.5} | options
+        return {"scales_km": [30.0, 100.0, 300.0, 1000.0, 3000.0], "curvature": 0.2} | options
 
     def fit(self, runs: Runs) -> History:
         device = self.spread.device
@@ -64,8 +65,7 @@ class ResponseSurface(Core):
             emissions = torch.stack([runs.emissions[run][month] for run in others]).to(device)
             changes = self._changes(emissions, runs.forcing[others].to(device), month)
             spread = changes.double().square().mean(0).sqrt()
-            # The floor keeps a cell with next to no emissions from magnifying them.
-            spread += 0.01 * spread.mean((0, 1))
+            spread += FLOOR * spread.mean((0, 1))
             self.spread[month] = spread.where(spread > 0, torch.inf)
             response = runs.outputs[others, month].to(device) - self.base_outputs[month]
             terms = self._terms(changes, month)
@@ -98,9 +98,10 @@ class ResponseSurface(Core):
 
 
 def ridge(terms: Tensor, response: Tensor) -> Tensor:
-    """Coefficients (..., term, output) from terms (..., run, term) and responses (..., run, output).
+    """Coefficients (…, term, output) from terms (…, run, term) and responses (…, run, output).
 
-    Each output takes the penalty with the least leave-one-out error over all cells. A run counts
+    Each output takes the penalty with the least leave-one-out error over all cells, in the
+    geometric mean over runs, so that the most extreme run does not decide alone. A run counts
     in a cell where it has any value, and an output that it lacks there is taken as unchanged.
     """
     terms = terms.double() * response.isfinite().any(-1, keepdim=True)
@@ -111,7 +112,7 @@ def ridge(terms: Tensor, response: Tensor) -> Tensor:
     for penalty in penalties:
         inverse = 1 / (values[..., None] + penalty)
         left_out = vectors @ (inverse * rotated) / (vectors.square() @ inverse)
-        errors.append(left_out.square().flatten(0, -2).sum(0))
+        errors.append((left_out.square().flatten(0, -3).sum(0) + 1e-300).log().sum(0))
     best = penalties[torch.stack(errors).argmin(0)]
     return (terms.mT @ (vectors @ (rotated / (values[..., None] + best)))).float()
 

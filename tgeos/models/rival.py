@@ -8,15 +8,15 @@ from torch import Tensor
 from tgeos.models.core import Base, Core, Runs
 from tgeos.models.training import History
 
-KNEE = 0.1  # of a source's mean flux: the scaled flux is linear below it and logarithmic above
+FLOOR = 0.01  # of a source's mean: smaller fluxes are not magnified by the scaling
 
 
 class Rival(Core):
     """A learner that maps scaled inputs to `(outputs − offset) / spread`.
 
-    The offset and spread are each output's mean and standard deviation. With `change`, they are
-    the base run and each cell's typical departure from it; the emissions then enter as changes
-    too, and the base run's concentrations join the inputs.
+    The offset and spread are each output's mean and standard deviation, and emissions enter on a
+    logarithmic scale. With `change`, outputs and emissions alike are departures from the base run,
+    in units of the cell's typical departure, and the base run's concentrations join the inputs.
     """
 
     DEFAULTS: ClassVar[dict[str, Any]]
@@ -42,12 +42,12 @@ class Rival(Core):
         # The channels up to the longitude differ between neighbours; the rest count once.
         self.spatial_count = len(base.species) + base.meteorology.shape[1] + 2
         self.channel_count = len(base.species) + surroundings.shape[1] + len(base.forcing)
-        self.register_buffer("unit", torch.ones(len(base.species), 1, 1))
+        cells = self.grid if change else (1, 1)
+        self.register_buffer("unit", torch.ones(months, len(base.species), *cells))
         self.register_buffer("centre", torch.zeros(self.channel_count))
         self.register_buffer("scale", torch.ones(self.channel_count))
-        shape = base.outputs.shape if change else (months, self.output_count, 1, 1)
-        self.register_buffer("offset", torch.zeros(shape))
-        self.register_buffer("spread", torch.ones(shape))
+        self.register_buffer("offset", torch.zeros(months, self.output_count, *cells))
+        self.register_buffer("spread", torch.ones(months, self.output_count, *cells))
 
     @classmethod
     def settings(cls, profile: str, **options: Any) -> dict[str, Any]:
@@ -69,9 +69,10 @@ class Rival(Core):
         return self.offset[months] + self.spread[months] * torch.stack(maps).movedim(-1, 1)
 
     def _inputs(self, emissions: Tensor, forcing: Tensor, months: Tensor | slice) -> Tensor:
-        flux = (emissions / self.unit).asinh()
         if self.change:
-            flux = flux - (self.base_emissions[months] / self.unit).asinh()
+            flux = (emissions - self.base_emissions[months]) / self.unit[months]
+        else:
+            flux = (emissions / self.unit[months]).asinh()
         drivers = forcing[:, None, None].expand(len(flux), -1, *self.grid)
         channels = torch.cat([flux, self.surroundings[months], drivers], 1).movedim(1, -1)
         return ((channels - self.centre) / self.scale).contiguous()
@@ -79,8 +80,10 @@ class Rival(Core):
     def _fit_inputs(self, runs: Runs) -> Tensor:
         """Every run's standardised inputs, in half precision to spare memory."""
         device, count = self.unit.device, len(runs.emissions)
-        size = sum(run.abs().mean((0, 2, 3)) for run in runs.emissions) / count
-        self.unit[:, 0, 0] = torch.where(torch.as_tensor(size) > 0, KNEE * size, torch.inf)
+        start = runs.emissions[runs.base_index] if self.change else 0
+        size = torch.as_tensor(sum((run - start).abs() for run in runs.emissions)) / count
+        unit = FLOOR * size.mean((0, 2, 3), keepdim=True) + (size if self.change else 0)
+        self.unit[:] = unit.where(unit > 0, torch.inf)
         forcing = runs.forcing.to(device)
         drivers = slice(self.channel_count - forcing.shape[1], None)
         # Forcings come in any unit, so they are brought into half precision's range first.

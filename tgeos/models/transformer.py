@@ -14,7 +14,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "short": {},
     "paper": {
         "steps": None, "epochs": PAPER_EPOCHS, "batch": 64, "learning_rate": 1e-4, "l2": 1e-5,
-        "validation": 0.2, "anneal": False,
+        "validation": 0.2, "anneal": False, "input_rate": 1.0,
     },
 }  # fmt: skip
 
@@ -22,7 +22,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 class Transformer(CellwiseNetwork):
     """`tokens` is "cells" for a token per cell of the window, or "one" for all features as one."""
 
-    DEFAULTS: ClassVar = {"tokens": "one", "width": 128, "learning_rate": 1e-3}
+    DEFAULTS: ClassVar = {"tokens": "one", "width": 128, "learning_rate": 1e-3, "input_rate": 0.1}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 100, "batch": 128},
         "quick": {"steps": 2000, "batch": 256},
@@ -38,12 +38,13 @@ class Transformer(CellwiseNetwork):
         steps: int | None,
         batch: int,
         learning_rate: float,
+        input_rate: float,
         epochs: int = PAPER_EPOCHS,
         validation: float = 0.02,
         l2: float = 0.0,
         anneal: bool = True,
     ) -> None:
-        super().__init__(base, change, steps, batch, learning_rate, epochs, validation, l2, anneal)
+        super().__init__(base, change, steps, batch, learning_rate, input_rate, epochs, validation, l2, anneal)
         self.one_token = choose("token reading", tokens, ["cells", "one"]) == "one"
         self.embed = nn.Linear(self.feature_count if self.one_token else self.channel_count, width)
         self.position = nn.Parameter(0.02 * torch.randn(1 if self.one_token else 9, width))
