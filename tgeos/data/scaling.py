@@ -59,6 +59,12 @@ class Part:
     around: dict[int, list[int]]  # a particle source, and the chosen ones directly inside it
     share: np.ndarray  # of each cell, shaped to broadcast against one source's values
 
+    def inner(self, values: np.ndarray, slopes: np.ndarray) -> float:
+        """The sum of `slopes` × this part of `values`, both (month, source, lat, lon)."""
+        pairs = [(index, index) for index in self.sources]
+        pairs += [(index, outer) for outer, inner in self.around.items() for index in inner]
+        return float((sum(values[:, a] * slopes[:, b] for a, b in pairs) * self.share).sum())
+
 
 def scale_parts(
     emissions: xr.DataArray, parts: Iterable[Part], factors: Iterable[float]
@@ -137,14 +143,17 @@ def cell_shares(like: xr.DataArray | xr.Dataset, region: Region) -> xr.DataArray
 def month_numbers(months: Months) -> list[int]:
     """Months from numbers, names and ranges, which may run over the new year.
 
-    >>> month_numbers("Nov-2, 7")
+    >>> month_numbers("Nov-Feb, 7")
     [11, 12, 1, 2, 7]
     """
     text = ",".join(f"{item:g}" if isinstance(item, Real) else item for item in _listed(months))
     numbers = []
     for span in re.split(r"[,;\s]+", re.sub(r"\s*(-|–|\bto\b)\s*", "-", text).strip(" ,;")):
         ends = [_MONTHS.get(end.capitalize(), 0) for end in span.split("-")]
-        if len(ends) > 2 or not all(ends):
+        # A spreadsheet turns 1-3 into the date 3-Jan, which must not pass for March to January.
+        if re.search(r"\d-\D|\D-\d|-.*-", span):
+            raise ValueError(f"The months {span!r} look like a date; write a range like Jan-Mar.")
+        if not all(ends):
             raise ValueError(
                 f"There is no month {span!r}; expected 1 to 12, a name, or a range like Nov-Mar."
             )

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import tgeos
+from tgeos.data import STATS
+from tgeos.metrics import gemm_deaths
+from tgeos.metrics.attainment import attainment
+from tgeos.metrics.health import THETA, THETA_ERROR
+
+
+def steady(levels, name="PM25", **attrs):
+    """A year in which every day of a month is the same."""
+    coords = {"month": range(1, 13), "stat": list(STATS)}
+    field = xr.DataArray(np.outer(levels, np.ones(6)), coords)
+    return field.assign_attrs({"units": "ug m-3", "dust": "none"} | attrs).to_dataset(name=name)
+
+
+def test_gemm_reproduces_the_published_case():
+    thetas = [THETA - 2 * THETA_ERROR, THETA, THETA + 2 * THETA_ERROR]
+    deaths = [gemm_deaths(58, 8_281_405.52, theta=theta) for theta in thetas]
+    assert deaths == pytest.approx([2_059_899, 2_633_489, 3_154_196], abs=1)
+    assert gemm_deaths([0, 2.4], 1000).tolist() == [0, 0]
+    with pytest.raises(ValueError, match="0 or more"):
+        gemm_deaths(-1, 1000)
+
+
+def test_a_year_with_one_bad_month():
+    year = attainment(steady([100] + [20] * 11), "gb 3095-2012")
+    assert year.value.values == pytest.approx([20 + 80 * 31 / 365, 100])
+    assert year.met.values.tolist() == [1, 0]
+    assert year.days_above[1] == 31
+
+
+def test_ozone_in_ppb_is_converted_and_the_peak_season_may_span_the_new_year():
+    levels = [50] * 3 + [10] * 6 + [50] * 3
+    year = attainment(steady(levels, "O3_MDA8", units="ppbv"), "WHO 2021")
+    assert year.value.values == pytest.approx([98.1, 98.1], abs=0.01)
+    assert year.met.values.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("air", "message"),
+    [
+        (steady([50] * 12, "O3"), "Daily mean O3"),
+        (steady([50] * 12).isel(month=slice(11)), "all twelve months"),
+        (steady([50] * 12, dust="excluded"), "leaves out dust"),
+        (steady([50] * 12).drop_attrs(), "leaves out dust"),
+        (steady([50] * 12, relative_to_base=1), "change from the base run"),
+        (steady([50] * 12, units="ppb"), "has units"),
+    ],
+)
+def test_what_cannot_be_judged(air, message):
+    with pytest.raises(ValueError, match=message):
+        attainment(air)
+
+
+def test_against_the_sandbox_s_own_days(smoke):
+    days = tgeos.simulate(smoke.emissions.sel(scenario="base"), "daily")
+    year = attainment(smoke[["PM25", "O3_MDA8"]].sel(scenario="base"), "GB 3095-2012")
+    for index, (name, share, limit) in enumerate([("PM25", 0.95, 75), ("O3_MDA8", 0.9, 160)], 1):
+        assert abs(year.value[index] / days[name].quantile(share, "time") - 1).mean() < 0.03
+        counted = (days[name] > limit).sum("time")
+        assert abs(year.days_above[index] - counted).sum() < 0.15 * counted.sum()

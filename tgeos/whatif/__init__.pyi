@@ -1,0 +1,15 @@
+from .attribution import attribute as attribute
+from .attribution import sensitivity as sensitivity
+from .comparison import compare as compare
+from .comparison import tonnes_table as tonnes_table
+from .groups import source_groups as source_groups
+from .optimiser import least_cost as least_cost
+from .ozone import isopleths as isopleths
+from .ozone import regimes as regimes
+from .receptor import Receptor as Receptor
+from .results import save as save
+from .sliders import explore as explore
+from .summaries import deaths_avoided as deaths_avoided
+from .summaries import regional_means as regional_means
+from .summaries import standards as standards
+from .sweeps import sweep as sweep

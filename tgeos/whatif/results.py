@@ -1,0 +1,51 @@
+"""What every answer says on its face, and writing it to a file."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from tgeos.data.storage import PathLike, atomic
+from tgeos.data.tables import write_table
+from tgeos.models.coverage import ExtrapolationWarning
+
+
+def marks(origin: str, extrapolation: str = "") -> dict[str, str]:
+    """The attributes of a gridded answer, and the last two columns of a table."""
+    synthetic = origin.lower().startswith("synthetic")
+    caveat = f"{'Synthetic data: no evidence for policy.' * synthetic} {extrapolation}"
+    return {"origin": origin, "caveat": caveat.strip()}
+
+
+@contextmanager
+def unwarned() -> Iterator[None]:
+    """Hold back the warnings of single scenarios, which `warn_once` then sums up."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ExtrapolationWarning)
+        yield
+
+
+def warn_once(notes: list[str]) -> str:
+    """Raise one warning for the scenarios behind an answer, and return its text ("" for none)."""
+    if not any(notes):
+        return ""
+    note = max(notes, key=len)
+    if len(notes) > 1:
+        note = f"{sum(map(bool, notes))} of {len(notes)} scenarios extrapolate. One of them: {note}"
+    warnings.warn(note, ExtrapolationWarning, stacklevel=3)
+    return note
+
+
+def save(result: pd.DataFrame | xr.Dataset | xr.DataArray, path: PathLike) -> None:
+    """Write a table as CSV, in which text stays text, or a gridded answer as netCDF."""
+    suffix = ".csv" if isinstance(result, pd.DataFrame) else ".nc"
+    if Path(path).suffix.lower() != suffix:
+        raise ValueError(f"This result is saved as a {suffix} file; the path is {path}.")
+    if isinstance(result, pd.DataFrame):
+        write_table(result, path)
+        return
+    with atomic(path) as draft:
+        result.drop_encoding().to_netcdf(draft, engine="netcdf4")
