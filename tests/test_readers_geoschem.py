@@ -106,6 +106,22 @@ def test_missing_days_are_never_zero(tmp_path):
         assert middle(read_geoschem(tmp_path).O3) == pytest.approx([3 * 1.962] * 6)
 
 
+def test_no_month_is_dropped_silently(tmp_path):
+    for month in ("2017-01", "2017-03"):
+        daily_run(tmp_path / "gap", month)
+    with pytest.raises(ValueError, match="lacks the month 2"):
+        read_geoschem(tmp_path / "gap")
+    assert read_geoschem(tmp_path / "gap", months=[1, 3]).month.values.tolist() == [1, 3]
+    daily_run(tmp_path / "dust", dust=True)
+    daily_run(tmp_path / "dust", "2017-02").unlink()
+    with pytest.raises(ValueError, match=r"dust species\) has 0 whole days in 2017-02"):
+        read_geoschem(tmp_path / "dust")
+    output(tmp_path / "mixed", pd.date_range("2017-01-01", periods=744, freq="h"), ozone(1))
+    output(tmp_path / "mixed", days("2017-02"), ozone(1))
+    with pytest.raises(ValueError, match="steps in 2017-02, but no whole day"):
+        read_geoschem(tmp_path / "mixed")
+
+
 def test_false_poles_and_flipped_latitudes_are_put_right(tmp_path):
     lat = np.r_[-89.875, LAT[1:-1], 89.875][::-1]
     output(tmp_path, days(), ozone(LAT[::-1, None]), lat=lat)

@@ -95,12 +95,14 @@ def read_geoschem(
             f"The files in {folder} do not give {', '.join(sorted(set(names) - set(daily)))}. "
             "PM25 needs the AerosolMass collection, and O3_MDA8 needs hourly O3."
         )
-    split, coords = split_months(daily, min_days, months)
+    # A month of PM25 without its dust files must be missed, not dropped.
+    raw = {"raw": days("PM25")} if "PM25" in daily and "PM25" in series else {}
+    split, coords = split_months(raw | daily, min_days, months)
     run = xr.Dataset(coords=coords)
     stats = ["mean"] if all(d.step == MONTH for d in daily.values()) else list(STATS)
     inside = _inside(like, buffer)
-    for name, parts in split.items():
-        field = xr.concat([_statistics(part) for part in parts], "month").reindex(stat=stats)
+    for name in daily:
+        field = xr.concat(map(_statistics, split[name]), "month").reindex(stat=stats)
         attrs = {key: daily[name].attrs[key] for key in ["dust"] if name == "PM25"}
         attrs["units"] = "ug m-3" if name in ("PM25", "O3", "O3_MDA8") else "ppb"
         run[name] = field.where(inside).drop_attrs().assign_attrs(attrs)

@@ -13,7 +13,7 @@ from tgeos.data.grid import Gridded
 from tgeos.data.labels import choose
 from tgeos.data.readers import hemco, meic, netcdf
 from tgeos.data.readers.regrid import axes_of, regrid, regrid_values
-from tgeos.data.readers.series import MIN_DAYS, Date
+from tgeos.data.readers.series import MIN_DAYS, Date, expected_months
 from tgeos.data.readers.species import MOLECULES, species_name
 from tgeos.data.sources import SOURCES, family, source_coords
 from tgeos.data.storage import PathLike
@@ -97,7 +97,7 @@ def _checked(maps: pd.DataFrame, months: Sequence[int] | None, constants: bool) 
             f"{maps.path[maps.factor.isna()].iloc[0].name} is in moles, and the molar mass of "
             f"{', '.join(unknown)} is unknown. Give `molar_masses`, or list the `species` to read."
         )
-    months = sorted(set(months or maps.month) - {0}) or [0]
+    months = sorted(set(months or expected_months(maps.month))) or [0]
     if constants or not maps.month.any():  # an annual flux holds in every month
         annual = maps[maps.month == 0].drop(columns="month")
         every = annual.merge(pd.DataFrame({"month": months}), how="cross")
@@ -137,10 +137,9 @@ def load_inventory(maps: pd.DataFrame, like: Gridded | None) -> xr.DataArray:
                 with netcdf.naming(path):
                     if not (np.isfinite(values) & (values >= 0)).all():
                         raise ValueError(f"{row.source} is negative or not a number in some cells.")
-                    if not netcdf.same_axes(axes, target):
-                        if like is None:
-                            raise ValueError(f"it is on another grid than {maps.path.min()}.")
-                        values = regrid_values(values, axes, target)
+                    if like is None and not netcdf.same_axes(axes, target):
+                        raise ValueError(f"it is on another grid than {maps.path.min()}.")
+                    values = regrid_values(values, axes, target)
                 flux[months.index(row.month), sources.index(row.source)] += values * row.factor
     assert flux is not None and target is not None
     coords = {"month": months, "lat": target[0], "lon": target[1]}

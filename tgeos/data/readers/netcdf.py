@@ -68,6 +68,11 @@ def opened(path: Path) -> Iterator[netCDF4.Dataset]:
             yield file
 
 
+def coordinate(variable: netCDF4.Variable) -> np.ndarray:
+    variable.set_auto_mask(False)  # masking is slow, and GES DISC's valid_range upsets it
+    return np.asarray(variable[:], float)
+
+
 def axes(file: netCDF4.Dataset) -> Axes:
     """The cell centres, rid of rounding noise."""
     if "nf" in file.dimensions:
@@ -75,7 +80,7 @@ def axes(file: netCDF4.Dataset) -> Axes:
     found = {_AXES.get(name.lower()): v for name, v in file.variables.items() if v.ndim == 1}
     if not {"lat", "lon"} <= set(found):
         raise ValueError("there are no lat and lon coordinates. A subset must include them.")
-    lat, lon = (np.asarray(found[name][:], float).round(5) + 0.0 for name in ("lat", "lon"))
+    lat, lon = (coordinate(found[name]).round(5) + 0.0 for name in ("lat", "lon"))
     for end, near, far in ((0, 1, 2), (-1, -2, -3)) if lat.size > 3 else ():
         step = lat[near] - lat[far]
         # Some nested files carry the poles as their first and last latitude.
@@ -94,8 +99,7 @@ def times(file: netCDF4.Dataset) -> pd.DatetimeIndex:
     time = file.variables.get("time")
     if time is None or not time.size or "since" not in getattr(time, "units", ""):
         raise ValueError("there are no time steps with units such as 'minutes since 2017-01-01'.")
-    time.set_auto_mask(False)  # GES DISC's valid_range does not fit its type
-    if not (np.abs(numbers := time[:]) < 1e30).all():
+    if not (np.abs(numbers := coordinate(time)) < 1e30).all():
         raise ValueError("some time steps were never written. Did the run stop early?")
     dates = netCDF4.num2date(numbers, time.units, getattr(time, "calendar", "standard"))
     return pd.DatetimeIndex([date.isoformat() for date in np.ravel(np.asarray(dates))]).round("min")

@@ -8,7 +8,7 @@ import xarray as xr
 from xarray_regrid.utils import overlap
 
 from tgeos.data.grid import Gridded, spacing
-from tgeos.data.readers.netcdf import Axes
+from tgeos.data.readers.netcdf import Axes, same_axes
 
 
 @lru_cache(maxsize=16)
@@ -43,6 +43,8 @@ def regrid_values(
     With `cover`, as for a temperature, the source must reach every cell, and an edge cell takes the
     mean of the part that it reaches.
     """
+    if same_axes(source, target):
+        return values
     rows = _shares(tuple(source[0].tolist()), tuple(target[0].tolist()), True)
     columns = _shares(tuple(source[1].tolist()), tuple(target[1].tolist()), False)
     reached = np.outer(rows.sum(axis=1), columns.sum(axis=1))

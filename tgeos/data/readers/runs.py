@@ -62,6 +62,8 @@ def _build(setup: Config) -> xr.Dataset:
             _check_alike(outputs[name], like)
     ensemble = _shared_fields(setup, like)
     ensemble["emissions"] = _emissions(setup, ensemble, code)
+    if setup.meteorology:
+        ensemble.update(_weather(setup, setup.meteorology, like))
     for name in tqdm(names, "runs", leave=False, delay=20):
         with naming(f"run {name}"):
             outputs[name] = _keep(kept[name], partial(compute, outputs[name]))
@@ -119,21 +121,15 @@ def _shared_fields(setup: Config, like: xr.Dataset) -> xr.Dataset:
         shared["population"] = maps.read_population(setup.population, like, like.year.values[0])
     if setup.province:
         shared["province"] = maps.read_provinces(setup.province, like)
-    if setup.meteorology:
-        periods = pd.PeriodIndex.from_fields(
-            year=like.year.values, month=like.month.values, freq="M"
-        )
-        weather = read_meteorology(
-            setup.meteorology,
-            like,
-            start=periods.min().start_time.date(),
-            end=(periods.max() + 1).start_time.date(),
-            months=like.month.values.tolist(),
-            min_days=setup.min_days,
-            variables=setup.weather,
-        )
-        shared.update(weather)
     return _with_text_labels(shared)  # `scale` finds provinces by name
+
+
+def _weather(setup: Config, folder: Path, like: xr.Dataset) -> xr.Dataset:
+    months = like.month.values.tolist()
+    periods = pd.PeriodIndex.from_fields(year=like.year.values, month=months, freq="M")
+    start, end = (period.start_time.date() for period in (periods.min(), periods.max() + 1))
+    chosen: dict[str, Any] = {"min_days": setup.min_days, "variables": setup.weather}
+    return read_meteorology(folder, like, start=start, end=end, months=months, **chosen)
 
 
 def _emissions(setup: Config, like: xr.Dataset, code: str) -> xr.DataArray:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -84,7 +84,7 @@ def _scan(path: Path, wanted: Wanted) -> dict[str, Part]:
             return {}
         times = netcdf.times(file)
         month = times[0].replace(day=1, hour=0, minute=0)
-        stop = pd.Timestamp(getattr(file, "simulation_end_date_and_time", "2200").rstrip("z"))
+        stop = pd.Timestamp(getattr(file, "simulation_end_date_and_time", "2200-01-01").rstrip("z"))
         opens_month = times[0].day == 1 or f"{month:%Y%m%d}" in path.name
         lone_step = MONTH if opens_month and (stop - month).days >= 28 else DAY
         parts = {}
@@ -102,7 +102,7 @@ def _surface(file: netCDF4.Dataset, variable: netCDF4.Variable) -> dict[str, int
         raise ValueError(f"{variable.name} is over {variable.dimensions}, not time, lev, lat, lon.")
     if "lev" not in variable.dimensions or "lev" not in file.variables:
         return {"lev": 0}
-    lev, levels = file["lev"], file["lev"][:]
+    lev, levels = file["lev"], netcdf.coordinate(file["lev"])
     if getattr(lev, "units", "") == "hPa" and getattr(lev, "positive", "") == "down":
         raise ValueError(f"{variable.name} is on pressure levels; use a model-level file (_Nv).")
     is_sigma = levels.min() > 0 and levels.max() < 1
@@ -153,10 +153,11 @@ def _join(parts: list[Part], start: Date, end: Date) -> xr.DataArray:
 def _load(part: Part, steps: np.ndarray) -> np.ndarray:
     with netcdf.opened(part.path) as file:
         span = slice(steps[0], steps[-1] + 1)
-        values = netcdf.read(file[part.variable], time=span, **part.level)[steps - steps[0]]
+        values = netcdf.read(file[part.variable], time=span, **part.level)
+        values = values if len(values) == steps.size else values[steps - steps[0]]
         if not (filled := np.isfinite(values).any(axis=(1, 2))).all():
             raise ValueError(f"{part.variable} has no values at {part.times[steps[~filled][0]]}.")
-    return (values * part.factor).astype(np.float32, copy=False)
+    return np.multiply(values, part.factor, out=values).astype(np.float32, copy=False)
 
 
 def file_states(files: Sequence[Path]) -> list[tuple[str, int, int]]:
@@ -173,6 +174,9 @@ def by_day(series: xr.DataArray, reduce: Callable = np.mean, utc_offset: float =
     days = (series.indexes["time"] + pd.Timedelta(hours=utc_offset)).floor("D")
     count = DAY // series.step
     whole = np.flatnonzero(days.value_counts()[days] == count)
+    touched = days.unique().to_period("M").value_counts()  # a run's ends may touch one more day
+    if (lost := touched[touched > 1].index.difference(days[whole].to_period("M"))).size:
+        raise ValueError(f"{series.attrs['where']} has steps in {lost[0]}, but no whole day.")
     if not whole.size:
         raise ValueError(f"{series.attrs['where']} covers no whole day.")
     gapless = whole[-1] - whole[0] + 1 == whole.size
@@ -188,6 +192,16 @@ def by_day(series: xr.DataArray, reduce: Callable = np.mean, utc_offset: float =
     return xr.DataArray(data, coords, attrs=series.attrs)
 
 
+def expected_months(found: Iterable[int]) -> list[int]:
+    """Months that lie far apart are a choice; one that lacks between its neighbours is a loss.
+
+    >>> expected_months([1, 4, 7]), expected_months([1, 3])
+    ([1, 4, 7], [1, 2, 3])
+    """
+    held = {int(month) for month in found} - {0}
+    return sorted(held | {month + 1 for month in held if month + 2 in held})
+
+
 def split_months(
     daily: Mapping[str, xr.DataArray], min_days: int, months: Sequence[int] | None
 ) -> tuple[dict[str, list[xr.DataArray]], xr.Coordinates]:
@@ -197,8 +211,8 @@ def split_months(
     held = sorted({p for index in periods.values() for p in index.unique()}, key=lambda p: p.month)
     held = [period for period in held if months is None or period.month in months]
     numbers = [period.month for period in held]
-    if missing := sorted(set(months or ()) - set(numbers)):
-        raise ValueError(f"{where} lacks the month {', '.join(map(str, missing))}.")
+    if missing := sorted(set(months or expected_months(numbers)) - set(numbers)):
+        raise ValueError(f"{where} lacks the month {missing[0]}. Add it, or list the `months`.")
     if twice := [str(period) for period in held if numbers.count(period.month) > 1]:
         raise ValueError(
             f"{where} covers a month in more than one year ({', '.join(sorted(twice))}). "

@@ -30,7 +30,7 @@ def write_case(emissions: xr.DataArray, folder: Path) -> xr.Dataset:
     _write_meic(emissions[0].reindex(fine, method="nearest"), folder / "MEIC" / str(YEAR))
     _write_meteorology(weather, folder / "MERRA2")
     _write_outputs(emissions, folder)
-    return simulate(emissions).assign(emissions=emissions, **weather)
+    return simulate(emissions).assign(emissions=emissions).assign(weather)
 
 
 def _write_outputs(emissions: xr.DataArray, folder: Path) -> None:
