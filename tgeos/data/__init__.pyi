@@ -14,3 +14,6 @@ from .readers.meteorology import read_meteorology as read_meteorology
 from .readers.runs import build_ensemble as build_ensemble
 from .regions import REGIONS as REGIONS
 from .regions import region_mask as region_mask
+from .stations.network import build_network as build_network
+from .stations.observations import read_stations as read_stations
+from .stations.wrf_cmaq import read_wrf_cmaq as read_wrf_cmaq

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Collection
+from itertools import zip_longest
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -43,8 +44,8 @@ def read_table(path: PathLike, known: Collection[str], max_megabytes: float) -> 
     if not any(found):
         raise ValueError(f"{path} has no header row; expected columns such as {', '.join(known)}.")
     start = found.index(max(found))
-    cells = pd.DataFrame(rows[start:], range(start + 1, len(rows) + 1)).fillna("")
-    cells = cells.apply(lambda column: column.str.strip())
+    columns = (list(map(str.strip, cells)) for cells in zip_longest(*rows[start:], fillvalue=""))
+    cells = pd.DataFrame(dict(enumerate(columns)), range(start + 1, len(rows) + 1))
     filled = cells != ""
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     names, table = cells.iloc[0].str.lower(), cells.iloc[1:]

@@ -1,0 +1,235 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+from pykrige.ok import OrdinaryKriging
+
+import tgeos
+from tgeos.data.stations.network import before, without_observations
+from tgeos.data.stations.windows import HOUR, LEADS, observed, raw_ctm
+from tgeos.metrics import rmse
+from tgeos.models.broadcasting.paper import EncoderDecoder, broadcast
+from tgeos.models.broadcasting.spatial import METHODS, spatial_correction, station_corrections
+
+VALIDATION, TEST, HELD = "2021-01-19", "2021-01-25", ["E"]
+SETTINGS = {"shared": {"steps": 10}, "paper": {"epochs": 2}, "linear": {}}
+
+
+@pytest.fixture(scope="module")
+def network():
+    """A CTM that misses a slow regional wave and reads 10 too high."""
+    rng, time = np.random.default_rng(0), pd.date_range("2021-01-01", periods=33 * 24, freq="h")
+    hours = np.arange(time.size)[:, None]
+    modelled = 50 + 15 * np.sin(np.pi * hours / 12) + rng.normal(size=(time.size, 5))
+    obs = modelled - 10 + 12 * np.sin(hours / 70) + rng.normal(size=modelled.shape)
+    obs[rng.random(obs.shape) < 0.05] = np.nan
+    ctm = np.stack([modelled, np.full_like(modelled, 290)], -1)[24 * np.arange(32)[:, None] + LEADS]
+    return xr.Dataset(
+        {
+            "obs": (("time", "station", "variable"), obs[..., None]),
+            "ctm": (("issue", "lead", "station", "feature"), ctm),
+        },
+        {
+            "time": time,
+            "issue": time[: 32 * 24 : 24],
+            "lead": LEADS,
+            "station": list("ABCDE"),
+            "variable": ["O3"],
+            "feature": ["O3", "T2"],
+            "variable_units": ("variable", ["ug m-3"]),
+            "lat": ("station", [22, 22, 22.5, 22.6, 22.1]),
+            "lon": ("station", [113, 113.5, 113, 113.6, 113.1]),
+        },
+        {"origin": "synthetic waves"},
+    )
+
+
+def train(network, model="shared", **options):
+    past = without_observations(before(network, TEST), HELD)
+    return tgeos.train_forecaster(past, ["O3"], VALIDATION, model, **SETTINGS[model] | options)
+
+
+@pytest.fixture(scope="module")
+def models(network):
+    return {name: train(network, name) for name in SETTINGS}
+
+
+@pytest.fixture(params=SETTINGS)
+def model(request, models):
+    return models[request.param]
+
+
+@pytest.fixture
+def recent(network):
+    return network.isel(issue=slice(24, None))
+
+
+def test_encoder_and_decoder_follow_the_supplement():
+    torch.manual_seed(0)
+    module, history = EncoderDecoder(3, 5).double(), torch.randn(1, 72, 3, dtype=torch.double)
+    for weight in module.parameters():
+        torch.nn.init.normal_(weight, std=0.5)
+
+    def step(layer, h, c, x=None):
+        w_x, w_h, b_x, b_h = (weight.detach().numpy() for weight in layer.parameters())
+        i, f, g, o = np.split(w_h @ h + b_x + b_h + (0 if x is None else w_x @ x), 4)
+        i, f, o = (1 / (1 + np.exp(-gate)) for gate in (i, f, o))
+        c = f * c + i * np.tanh(g)
+        return o * np.tanh(c), c
+
+    h = c = np.zeros(5)
+    for x in history[0].numpy():  # equations 1 to 3
+        h, c = step(module.encoder, h, c, x)
+    c = np.zeros(5)
+    for found in module(history)[0].detach().numpy():  # equations 4 to 6
+        h, c = step(module.decoder, h, c)
+        np.testing.assert_allclose(found, h, atol=1e-12)
+
+
+def test_broadcasting_weighs_by_rate_times_distance():
+    values, distance = (
+        torch.tensor([10.0, 50]).reshape(1, 2, 1, 1),
+        torch.tensor([[7.0, 2], [7, 0]]),
+    )
+    spread = broadcast(values, torch.tensor([0, np.log(3) / 2], dtype=torch.float32), distance)
+    np.testing.assert_allclose(spread.ravel(), [20, 30], rtol=1e-6)
+
+
+def test_published_rates_are_learned_and_never_negative(models):
+    ranges = models["paper"].ranges()
+    assert ranges.station.values.tolist() == list("ABCD")
+    assert (ranges > 0).all() and np.isfinite(ranges).any()
+
+
+def test_no_observation_from_the_issue_time_on_changes_a_forecast(model, recent):
+    issue = recent.issue.values[4]
+
+    def forecast(spoilt_from, value):
+        obs = recent.obs.where(recent.time < spoilt_from, value)
+        return model.predict(recent.assign(obs=obs)).sel(issue=issue)
+
+    clean = model.predict(recent).sel(issue=issue)
+    assert forecast(issue, 500).equals(clean) and forecast(issue, np.nan).equals(clean)
+    assert not forecast(issue - HOUR, 500).equals(clean)
+
+
+def test_held_out_stations_and_later_forecasts_are_never_read(model, recent):
+    spoilt = recent.assign(
+        obs=recent.obs.where(~recent.station.isin(HELD), 500),
+        ctm=recent.ctm.where(recent.issue <= recent.issue[4], 500),
+    )
+    xr.testing.assert_identical(model.predict(spoilt)[:5], model.predict(recent)[:5])
+
+
+def test_validation_data_neither_scale_nor_fit(network, models):
+    spoilt = network.assign(obs=network.obs.where(network.time < np.datetime64(VALIDATION), 500))
+    other = train(spoilt, "linear")
+    xr.testing.assert_identical(other.predict(network), models["linear"].predict(network))
+    xr.testing.assert_identical(other.reference, models["linear"].reference)
+
+
+def test_labels_decide_and_a_saved_model_is_the_same(model, recent, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    backwards = {dim: slice(None, None, -1) for dim in ("time", "issue", "station", "feature")}
+    loaded = tgeos.load(tmp_path / "model.safetensors")
+    found, expected = loaded.predict(recent.isel(backwards).transpose()), model.predict(recent)
+    xr.testing.assert_allclose(found.sel(station=recent.station), expected)
+    assert (
+        found.dims == ("issue", "lead", "station", "variable") and "synthetic waves" in found.origin
+    )
+
+
+@pytest.mark.parametrize("name", ["shared", "linear"])
+@pytest.mark.parametrize("dead", ["", "AB"])
+def test_corrections_halve_the_error_at_an_unseen_station(models, recent, name, dead):
+    truth = observed(recent).sel(station=HELD)
+    forecast = models[name].predict(without_observations(recent, dead)).sel(station=HELD)
+    assert rmse(forecast, truth) < 0.5 * rmse(raw_ctm(recent, ["O3"]).sel(station=HELD), truth)
+
+
+def test_with_every_station_dead_the_default_is_the_ctm(models, recent):
+    forecast = models["shared"].predict(without_observations(recent, "ABCD"))
+    np.testing.assert_allclose(forecast, raw_ctm(recent, ["O3"]), rtol=1e-6)
+
+
+def test_an_absent_source_is_dead_and_an_incomplete_ctm_gives_nan(model, recent):
+    holed = recent.copy(deep=True)
+    holed.ctm[-1, 30, 4, 1] = np.nan
+    forecast = model.predict(holed.drop_sel(station="A"))
+    assert forecast[-1, :, -1].isnull().all() and forecast.isnull().sum() == 48
+    expected = model.predict(without_observations(holed, "A")).drop_sel(station="A")
+    xr.testing.assert_allclose(forecast, expected)
+
+
+def test_forecasts_are_never_negative(models, recent):
+    assert models["shared"].predict(recent.assign(obs=recent.obs - 200)).min() == 0
+
+
+def test_a_seed_repeats_a_model(network, recent):
+    first, again, other = (train(network, steps=2, seed=seed).predict(recent) for seed in (1, 1, 2))
+    assert first.equals(again) and not first.equals(other)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"targets": ["NO2"]}, "no observed variable 'NO2'"),
+        ({"model": "lstm"}, "no forecaster 'lstm'"),
+        ({"epochs": 3}, "no shared setting 'epochs'"),
+        ({"steps": 0}, "steps must be"),
+        ({"validation_from": "2022-01-01"}, "validation period has no"),
+        ({"validation_from": "2020-01-01"}, "precedes validation_from"),
+    ],
+)
+def test_bad_training_requests(network, options, message):
+    with pytest.raises(ValueError, match=message):
+        tgeos.train_forecaster(network, **{"targets": ["O3"]} | options)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda n: n.drop_sel(feature="T2"), "lacks the feature 'T2'"),
+        (lambda n: n.isel(lead=slice(24)), "lacks lead 24"),
+        (lambda n: n.isel(time=[0, 0]), "duplicate time: 2021-01-01"),
+        (lambda n: n.assign_coords(time=n.time + np.timedelta64(30, "m")), "whole hours"),
+        (lambda n: n.assign_coords(variable_units=("variable", ["ppb"])), "Mismatched units: O3"),
+        (lambda n: n.assign_coords(lat=n.lat + 1), "Station A is not where"),
+        (lambda n: n.drop_vars("lon"), "coordinate lon"),
+        (lambda n: n.sel(station=HELD), "none of the model's sources"),
+    ],
+)
+def test_bad_networks(models, recent, spoil, message):
+    with pytest.raises(ValueError, match=message):
+        models["linear"].predict(spoil(recent))
+
+
+def test_interpolation_of_known_corrections(recent):
+    ctm = raw_ctm(recent, ["O3"])
+    values = xr.DataArray([1.0, 2, 4, 8], {"station": list("ABCD")})
+    corrections = 0 * ctm + values
+    found = {m: (spatial_correction(corrections, recent, m) - ctm)[0, 0, :, 0] for m in METHODS}
+    for spread in found.values():
+        np.testing.assert_allclose(spread[:4], values, atol=1e-6)
+    assert found["nearest neighbour"][4] == pytest.approx(1)
+    weights = np.array([15.16, 42.70, 45.65, 75.72]) ** -2
+    assert found["inverse distance"][4] == pytest.approx(
+        np.average(values, weights=weights), rel=1e-3
+    )
+    # These corrections' fitted variogram has no nugget, so its slope does not matter.
+    known = (recent.lon.values[:4], recent.lat.values[:4], values.values)
+    kriging = OrdinaryKriging(*known, "linear", [1, 0], coordinates_type="geographic")
+    assert found["ordinary kriging"][4] == pytest.approx(
+        kriging.execute("points", [113.1], [22.1])[0][0]
+    )
+
+
+def test_a_station_lstm_sees_no_other_station(network, tmp_path, monkeypatch):
+    def corrections(network, cache):
+        monkeypatch.setenv("TGEOS_CACHE", str(tmp_path / cache))
+        return station_corrections(before(network, TEST), network, ["O3"], VALIDATION, epochs=1)
+
+    pair = network.sel(station=["A", "B"])
+    both, alone = corrections(pair, "both"), corrections(without_observations(pair, "B"), "alone")
+    xr.testing.assert_identical(alone, both.sel(station=["A"]))

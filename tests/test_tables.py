@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tgeos.data.tables import numbers, read_table, write_table
+
+KNOWN = ["name", "value"]
+
+
+def read(tmp_path, content, **options):
+    path = tmp_path / "table.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(path, KNOWN, **({"max_megabytes": 1} | options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,value\na,1.5\nb,\n",
+        "\ufeffName,VALUE\r\na,1.5\r\nb,\r\n",
+        "name;value\na;1,5\nb;\n",
+        "name\tvalue\na\t1.5\nb",
+        'My table, 2021\n\n"name", "value",,\n a , 1.5 ,,\n,,,\nb,,,\n\n',
+        ',name,value\n,a,"1,5"\n,b,\n',
+    ],
+)
+def test_saved_forms_read_alike(tmp_path, text):
+    table = read(tmp_path, text)
+    assert table.name.tolist() == ["a", "b"]
+    np.testing.assert_array_equal(numbers(table.value, "table"), [1.5, np.nan])
+
+
+def test_excel_reads_like_csv(tmp_path):
+    path = tmp_path / "table.xlsx"
+    pd.DataFrame({"Name": ["NA", "007"], "Value": [1.5, None]}).to_excel(
+        path, startrow=2, index=False
+    )
+    table = read_table(path, KNOWN, 1)
+    assert table.to_dict("index") == {
+        4: {"name": "NA", "value": "1.5"},
+        5: {"name": "007", "value": ""},
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header row"),
+        ("a,b\n1,2\n", "no header row"),
+        ("name,value,Value\na,1,2\n", "'value' twice"),
+        ("name,value\na,1\nb,1,5\n", "line 3: a value stands in a column that has no name"),
+        ("name,value\né,1\n".encode("cp1252"), "UTF-8"),
+    ],
+)
+def test_bad_tables_name_the_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+def test_missing_and_oversized_files_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="no table"):
+        read_table(tmp_path / "absent.csv", KNOWN, 1)
+    with pytest.raises(ValueError, match="limit"):
+        read(tmp_path, "name,value\na,1\n", max_megabytes=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("ten", "a number"), ("inf", "a number"), ("1,234", "thousands")]
+)
+def test_doubtful_numbers_name_their_line(tmp_path, cell, message):
+    with pytest.raises(ValueError, match=f"line 4.*{message}"):
+        numbers(read(tmp_path, f"title\nname;value\na;1\nb;{cell}\n").value, "table")
+
+
+def test_written_text_is_never_a_formula(tmp_path):
+    table = pd.DataFrame({"=x": [-1.5, 2]}, pd.Index(["@sum", "plain"], name="name"))
+    write_table(table, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "name,'=x\n'@sum,-1.5\nplain,2\n"

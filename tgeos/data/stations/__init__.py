@@ -1,0 +1,1 @@
+"""Monitoring networks: station observations beside a CTM's forecasts."""
