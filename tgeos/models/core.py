@@ -12,6 +12,9 @@ from tgeos.data.ensemble import is_relative, meteorology_names, scenario_names, 
 from tgeos.data.grid import wraps
 from tgeos.models.training import History
 
+Cells = Tensor | slice  # indices into the flattened grid
+EVERY_CELL = slice(None)
+
 
 def as_tensor(values: Any) -> Tensor:
     """A float32 tensor, which shares the array's memory where it can."""
@@ -119,3 +122,7 @@ class Core(torch.nn.Module):
         `emissions` is (month, source, lat, lon) for the base run's months at the indices `months`.
         """
         raise NotImplementedError
+
+    def at_cells(self, emissions: Tensor, forcing: Tensor, months: Tensor, cells: Cells) -> Tensor:
+        """The outputs (month, output, cell) of some cells, for a model that has no shortcut."""
+        return self(emissions, forcing, months).flatten(2)[..., cells]

@@ -2,8 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from inspect import signature
 from typing import Any
@@ -21,10 +22,11 @@ from tgeos.data.ensemble import (
     scenario_names,
     target_names,
 )
+from tgeos.data.grid import match_grid
 from tgeos.data.labels import PROFILES, choose
 from tgeos.data.storage import PathLike
 from tgeos.models import coverage
-from tgeos.models.core import Base, Core, Runs, as_tensor
+from tgeos.models.core import Base, Core, Runs, as_tensor, stack_outputs
 from tgeos.models.files import save_model
 from tgeos.models.inputs import Forcing, match_emissions, match_forcing
 from tgeos.models.training import best_device, seeded
@@ -91,12 +93,53 @@ class Emulator:
             inputs = (as_tensor(scenario), forcings[index], months)
             findings += coverage.outside(self.reference, *inputs)
             with torch.no_grad():
-                on_device = [tensor.to(best_device()) for tensor in inputs]
+                on_device = _on_device(inputs)
                 core: Any = self.core
-                bands = core.with_interval(*on_device, interval) if interval else [core(*on_device)]
+                bands = (
+                    core.with_interval(*on_device, interval, 0) if interval else [core(*on_device)]
+                )
             for band, values in zip(outputs, bands, strict=True):
                 band[:, index] = values.unflatten(1, (len(self.targets), -1)).transpose(0, 1)
         return self._labelled(outputs.numpy(), suffixes, emissions, warn_outside(findings))
+
+    def weighted_sums(
+        self, emissions: xr.DataArray, weights: xr.DataArray, forcing: Forcing = None
+    ) -> xr.Dataset:
+        """Each target times `weights(region, lat, lon)`, summed over the cells that have a value.
+
+        For one scenario. It is quicker than `predict`, since cells without weight are left out.
+        """
+        emissions, inputs = self._one_scenario(emissions, forcing)
+        weights = match_grid(weights, self.reference, "`weights`").transpose("region", "lat", "lon")
+        matrix = as_tensor(weights).flatten(1).nan_to_num()
+        cells = matrix.any(0).nonzero()[:, 0]
+        covered = self._covered[inputs[2]][..., cells]
+        with torch.no_grad():
+            outputs = self.core.at_cells(*_on_device([*inputs, cells])).cpu()
+        sums = outputs.where(covered, 0) @ matrix[:, cells].T
+        by_target = sums.unflatten(1, (len(self.targets), -1)).permute(1, 3, 0, 2).numpy()
+        variables = {
+            name: (("region", "month", "stat"), values, self.reference[name].attrs)
+            for name, values in zip(self.targets, by_target, strict=True)
+        }
+        labels = {"region": weights, "month": emissions, "stat": self.reference}
+        attrs = self._attributes(warn_outside(coverage.outside(self.reference, *inputs)))
+        return xr.Dataset(variables, {dim: of[dim].values for dim, of in labels.items()}, attrs)
+
+    def held_out_errors(self) -> xr.Dataset | None:
+        """Each target's error (run, month, lat, lon) in the mean, on training runs left out in
+        turn, and as `<target>_change` those runs' true change. None if the model keeps none."""
+        core: Any = self.core
+        if not hasattr(core, "held_out_errors"):
+            return None
+        coords = {dim: self.reference[dim].values for dim in ("month", "lat", "lon")}
+        errors = core.held_out_errors().unflatten(-1, (len(coords["lat"]), -1)).cpu().numpy()
+        variables = {
+            name + suffix: (("run", *coords), values, self.reference[name].attrs)
+            for name, pair in zip(self.targets, errors, strict=True)
+            for suffix, values in zip(("", "_change"), pair, strict=True)
+        }
+        return xr.Dataset(variables, coords, {"origin": self.origin})
 
     def gradient(
         self, emissions: xr.DataArray, weights: Mapping[str, xr.DataArray], forcing: Forcing = None
@@ -107,9 +150,7 @@ class Emulator:
         """
         if not self.core.differentiable:
             raise ValueError(f"The {self.name} model has no gradients; the torch models have.")
-        emissions, months = match_emissions(emissions, self.reference)
-        if "scenario" in emissions.dims:
-            raise ValueError("gradient takes the emissions of one scenario.")
+        emissions, (fluxes, drivers, months) = self._one_scenario(emissions, forcing)
         by_target = {choose("target", name, self.targets): w for name, w in weights.items()}
         parts = []
         for name in self.targets:
@@ -117,8 +158,7 @@ class Emulator:
             part = by_target.get(name, xr.DataArray(0.0)).reindex_like(like, fill_value=0)
             parts.append(part.broadcast_like(like).transpose(*like.dims).where(like.notnull(), 0))
         device = best_device()
-        inputs = as_tensor(emissions).to(device).requires_grad_()
-        drivers = match_forcing(forcing, emissions, self.reference)[0]
+        inputs = fluxes.to(device).requires_grad_()
         outputs = self.core(inputs, drivers.to(device), months.to(device)).nan_to_num()
         value = (outputs.double() * as_tensor(np.concatenate(parts, axis=1)).to(device)).sum()
         (slope,) = torch.autograd.grad(value, inputs)
@@ -137,6 +177,22 @@ class Emulator:
         }
         save_model(path, "emulator", description, self.reference, self.core.state_dict())
 
+    @cached_property
+    def _covered(self) -> Tensor:
+        return stack_outputs(self.reference).flatten(2).isfinite()
+
+    def _one_scenario(
+        self, emissions: xr.DataArray, forcing: Forcing
+    ) -> tuple[xr.DataArray, list[Tensor]]:
+        emissions, months = match_emissions(emissions, self.reference)
+        if "scenario" in emissions.dims:
+            raise ValueError("Expected the emissions of one scenario, without that dimension.")
+        drivers = match_forcing(forcing, emissions, self.reference)[0]
+        return emissions, [as_tensor(emissions), drivers, months]
+
+    def _attributes(self, extrapolation: str) -> dict[str, str]:
+        return {"origin": self.origin, "model": self.name, "extrapolation": extrapolation}
+
     def _labelled(
         self, outputs: np.ndarray, suffixes: list[str], emissions: xr.DataArray, note: str
     ) -> xr.Dataset:
@@ -154,8 +210,12 @@ class Emulator:
                     base.attrs,
                 )
         coords = emissions.drop_vars(["source", "species", "sector"], errors="ignore").coords
-        attrs = {"origin": self.origin, "model": self.name, "extrapolation": note}
-        return xr.Dataset(variables, coords, attrs).assign_coords(stat=self.reference.stat)
+        result = xr.Dataset(variables, coords, self._attributes(note))
+        return result.assign_coords(stat=self.reference.stat)
+
+
+def _on_device(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [tensor.to(best_device()) for tensor in tensors]
 
 
 def warn_outside(findings: list[str]) -> str:

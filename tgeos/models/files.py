@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import xarray as xr
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from tgeos.data.storage import PathLike, atomic
 
@@ -40,10 +40,7 @@ def save_model(
     header = {"format": FORMAT, "kind": kind, "description": description, "reference": layout}
     text = json.dumps(header, default=lambda value: value.tolist())
     with atomic(path) as draft:
-        try:
-            save_file(tensors, draft, {"tgeos": text})
-        except SafetensorError as error:
-            raise OSError(f"Could not write {path}: {error}") from error
+        draft.write_bytes(save(tensors, {"tgeos": text}))
 
 
 def load(path: PathLike) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -33,17 +33,17 @@ def optimise(
     anneal: bool = True,
     validation_loss: Callable[[], float] | None = None,
     reports: int = 20,
-    groups: Iterable[dict] | None = None,
+    optimiser: torch.optim.Optimizer | None = None,
     label: str = "training",
 ) -> History:
-    """Take `steps` of Adam, each on a fresh `batch_loss()`, and return the loss curve.
+    """Take `steps` of Adam or `optimiser`, each on a fresh `batch_loss()`; return the losses.
 
     `anneal` warms the rate up, lowers it along a cosine and clips gradients; without it this is
     plain Adam, as both papers use. The losses are recorded `reports` times. With a
     `validation_loss`, the network ends with the weights that scored best on it.
     """
-    optimiser = torch.optim.Adam(
-        groups or network.parameters(), learning_rate, weight_decay=l2, fused=True
+    optimiser = optimiser or torch.optim.Adam(
+        network.parameters(), learning_rate, weight_decay=l2, fused=True
     )
 
     def rate(step: int) -> float:

@@ -1,0 +1,1 @@
+"""The default emulator, which predicts the change from the base run."""
