@@ -1,7 +1,8 @@
 """The look of the figures, and the maps that several notebooks draw."""
 
+import calendar
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_lowercase
 from typing import Any
 
@@ -16,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, QuadMesh
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from tgeos.data import regions
 from tgeos.data.grid import spacing, wraps
@@ -23,10 +25,11 @@ from tgeos.data.storage import PathLike
 
 # True: coasts and China's provinces. False: none. Or a shapefile, or shapely geometries.
 Outlines = bool | PathLike | Iterable[shapely.Geometry]
-LEVELS, CHANGES = "rocket_r", "RdBu_r"
+LEVELS, CHANGES = "YlOrRd", "RdBu_r"
 _TYPESET = {
     "PM25": "PM$_{2.5}$", "PM10": "PM$_{10}$", "O3": "O$_3$", "O3_MDA8": "MDA8 O$_3$",
     "SO2": "SO$_2$", "NH3": "NH$_3$", "NO2": "NO$_2$", "NOx": "NO$_x$",
+    "R2": "R$^2$", "response_error": "response error", "t km-2 yr-1": "t km$^{-2}$ yr$^{-1}$",
     "ug m-3": "µg m$^{-3}$", "kg m-2 s-1": "kg m$^{-2}$ s$^{-1}$",
 }  # fmt: skip
 
@@ -35,7 +38,9 @@ def use_style() -> None:
     sizes = {"font.size": 8, "axes.titlesize": 8.5, "axes.labelsize": 8, "legend.fontsize": 7.5}
     sizes |= {"xtick.labelsize": 7, "ytick.labelsize": 7, "legend.title_fontsize": 8}
     layout = {"figure.constrained_layout.use": True, "figure.dpi": 90, "legend.frameon": False}
-    sns.set_theme("paper", "ticks", "colorblind", rc=sizes | layout)
+    lines = {"axes.linewidth": 0.6, "xtick.major.width": 0.6, "ytick.major.width": 0.6}
+    lines |= {"xtick.major.size": 2.5, "ytick.major.size": 2.5}
+    sns.set_theme("paper", "ticks", "colorblind", rc=sizes | layout | lines)
 
 
 def typeset(name: object) -> str:
@@ -46,7 +51,40 @@ def typeset(name: object) -> str:
 def label(field: xr.DataArray) -> str:
     """An axis label from a variable's name and units."""
     units = field.attrs.get("units")
-    return typeset(field.name or "") + (f" ({typeset(units)})" if units else "")
+    if not (field.name and units):
+        return typeset(field.name or units or "")
+    return f"{typeset(field.name)} ({typeset(units)})"
+
+
+def month_name(month: Any) -> str:
+    return calendar.month_name[int(month)] or "whole year"
+
+
+def panel_axes(
+    count: int, columns: int = 3, size: tuple[float, float] = (2.7, 2.1)
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` empty charts in rows of `columns`, each of `size` inches."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(max(columns * size[0], 3.6), rows * size[1] + 0.3))
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def legend_above(figure: Figure) -> None:
+    """One legend for all panels, where it hides no data."""
+    entries = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    columns = int(14 * figure.get_figwidth() / (5 + max(map(len, entries), default=0)))
+    figure.legend(entries.values(), entries, loc="outside upper center", ncols=max(columns, 1))
+
+
+def write_scores(ax: Axes, scores: Mapping[str, float]) -> None:
+    """List scores in a panel's upper left corner."""
+    text = "\n".join(f"{typeset(name)} {value:.3f}" for name, value in scores.items())
+    box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1.5}
+    ax.text(0.03, 0.97, text, transform=ax.transAxes, va="top", fontsize=6.5, bbox=box)
 
 
 def letter_panels(axes: Any) -> None:
@@ -55,13 +93,14 @@ def letter_panels(axes: Any) -> None:
         letter = ascii_lowercase[index % 26] * (1 + index // 26)
         title = ax.get_title() or ax.get_title("left")
         ax.set_title("")
-        ax.set_title(f"({letter}) {title}", loc="left")
+        # A given height spares the search for one, which is most of a map's drawing time.
+        ax.set_title(f"({letter}) {title}", loc="left", y=1, pad=4)
 
 
 def stamp(figure: Figure, text: str) -> None:
     """Write the data's origin below a figure."""
     lines = textwrap.fill(typeset(text), int(17 * figure.get_figwidth()))
-    figure.text(0.005, 0, lines, va="top", fontsize=6.5, color="0.35")
+    figure.text(0.005, -0.04 / figure.get_figheight(), lines, va="top", fontsize=6.5, color="0.35")
 
 
 def colour_scale(*fields: xr.DataArray, diverging: bool = False) -> dict[str, Any]:
@@ -104,9 +143,10 @@ def draw_map(ax: Any, field: xr.DataArray, outlines: Outlines = True, **colours:
         shapes = _outline_shapes(outlines, provinces=not wraps(field))
         edges = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
         lines = [shapely.get_coordinates(line) for line in shapely.get_parts(edges)]
-        ax.add_collection(LineCollection(lines, colors="0.3", linewidths=0.25), autolim=False)
+        ax.add_collection(LineCollection(lines, colors="0.2", linewidths=0.25), autolim=False)
     ax.set(xlim=x[[0, -1]], ylim=np.clip(y[[0, -1]], -90, 90), aspect=_stretch(field))
     ax.set_facecolor("0.9")
+    _mark_degrees(ax)
     ax.spines["geo"].set_linewidth(0.5)
     return mesh
 
@@ -131,7 +171,7 @@ def map_panels(
         mesh = draw_map(ax, field, outlines, **scale)
         ax.set_title(title)
         if not shared:
-            figure.colorbar(mesh, ax=ax, label=label(field), shrink=0.75, extend="both")
+            colour_bar(ax, mesh, label(field))
     if shared:
         figure.colorbar(mesh, ax=list(axes), label=label(field), shrink=0.75, extend="both")
     letter_panels(axes)
@@ -146,20 +186,54 @@ def compare_maps(
     outlines: Outlines = True,
 ) -> Figure:
     """Two fields on one colour scale and `second − first` beside them, for each label of `row`."""
-    figure, axes = map_axes(first.sizes[row], 3, first, width=2.4)
-    figure.set_figwidth(figure.get_figwidth() + 0.9)
-    for (left, middle, right), key in zip(axes, first[row].values, strict=True):
-        a, b = first.sel({row: key}), second.sel({row: key})
-        draw_map(left, a, outlines, **colour_scale(a, b))
-        level = draw_map(middle, b, outlines, **colour_scale(a, b))
-        change = draw_map(right, b - a, outlines, **colour_scale(b - a, diverging=True))
-        bar: dict[str, Any] = {"shrink": 0.85, "aspect": 14, "extend": "both", "pad": 0.03}
-        figure.colorbar(level, ax=middle, label=label(first), **bar)
-        figure.colorbar(change, ax=right, label=typeset(first.attrs.get("units", "")), **bar)
+    title = month_name if row == "month" else typeset
+    pairs = {title(k): (first.sel({row: k}), second.sel({row: k})) for k in first[row].values}
+    return compare_pairs(pairs, names, outlines)
+
+
+def compare_pairs(
+    pairs: Mapping[str, tuple[xr.DataArray, xr.DataArray]],
+    names: tuple[str, str, str],
+    outlines: Outlines = True,
+    absolute: bool = False,
+) -> Figure:
+    """A row for each titled pair of fields: both, and their difference or its absolute value."""
+    figure, axes = map_axes(len(pairs), 3, next(iter(pairs.values()))[0], width=2.2)
+    figure.set_figwidth(figure.get_figwidth() + 1.3)
+    for (left, middle, right), (title, (a, b)) in zip(axes, pairs.items(), strict=True):
+        scale, gap = colour_scale(a, b), abs(b - a) if absolute else b - a
+        draw_map(left, a, outlines, **scale)
+        level = draw_map(middle, b, outlines, **scale)
+        change = draw_map(right, gap, outlines, **colour_scale(gap, diverging=not absolute))
+        colour_bar(middle, level, label(a))
+        colour_bar(right, change, typeset(a.attrs.get("units", "")))
         for ax, name in zip((left, middle, right), names, strict=True):
-            ax.set_title(f"{name}, {typeset(key)}")
+            ax.set_title(f"{name}, {title}")
     letter_panels(axes)
     return figure
+
+
+def colour_bar(ax: Any, mesh: QuadMesh, text: str) -> None:
+    """A bar as high as its map, pointed at each end that some values go beyond."""
+    values, norm = np.ma.masked_invalid(mesh.get_array()), mesh.norm
+    beyond = bool(values.min() < norm.vmin) + 2 * bool(values.max() > norm.vmax)
+    extend = ("neither", "min", "max", "both")[beyond]
+    bar = ax.figure.colorbar(mesh, cax=ax.inset_axes([1.03, 0, 0.045, 1]), extend=extend)
+    bar.set_label(text, fontsize=7)
+
+
+def _mark_degrees(ax: Any) -> None:
+    """Latitudes beside the left column of maps, and longitudes below the bottom row."""
+    place = ax.get_subplotspec()
+    sides = [(ax.yaxis, "NS")] if not place or place.is_first_col() else []
+    sides += [(ax.xaxis, "EW")] if not place or place.is_last_row() else []
+    for axis, letters in sides:
+        low, high = axis.get_view_interval()
+        ticks = MaxNLocator(4, steps=[1, 2, 3, 5, 10]).tick_values(low, high)
+        ticks = ticks[(ticks > low) & (ticks < high)]
+        signed = (ticks + 180) % 360 - 180
+        axis.set_ticks(ticks, [f"{abs(tick):g}°{letters[int(tick < 0)]}" for tick in signed])
+        axis.set_visible(True)
 
 
 def _stretch(like: xr.DataArray) -> float:

@@ -1,7 +1,8 @@
 """What every notebook shares: its ensemble, its cached models and its output folder."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,8 +12,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from tgeos import plots
-from tgeos.data.ensemble import open_ensemble, scenario_names
+from tgeos.data.ensemble import base_run, open_ensemble, scenario_names, target_names
 from tgeos.data.labels import PROFILES, choose
+from tgeos.data.regions import REGIONS, region_mask
 from tgeos.data.sandbox.ensemble import sandbox
 from tgeos.data.sandbox.simulation import ORIGIN
 from tgeos.data.storage import atomic, cached, code_fingerprint, fingerprint
@@ -23,6 +25,7 @@ from tgeos.models.files import load
 from tgeos.outputs import output_folder, record
 
 T = TypeVar("T")
+_PEAK_MONTHS = {"PM25": 1, "O3": 7, "O3_MDA8": 7}  # those that the paper maps
 
 
 class Study:
@@ -64,6 +67,80 @@ class Study:
             return choose(kind, given, choices)
         return next((choice for choice in preferred if choice in choices), choices[0])
 
+    @staticmethod
+    def picks(
+        kind: str, given: Any, choices: Iterable[T], preferred: Sequence[Any], most: int = 0
+    ) -> list[T]:
+        """The user's choice or list, which must exist; else the preferred ones that the data have,
+        made up with others to as many as were preferred, or to `most`."""
+        choices = list(choices)
+        if given is None:
+            ranked = dict.fromkeys([*(name for name in preferred if name in choices), *choices])
+            return list(ranked)[: most or len(preferred)]
+        return list(dict.fromkeys(choose(kind, name, choices) for name in _listed(given, choices)))
+
+    @property
+    def held_out(self) -> list[str]:
+        """The test scenarios or, where there are none, those that cross-validation leaves out."""
+        base, training = (
+            self.ensemble.attrs["base_scenario"],
+            scenario_names(self.ensemble, "train"),
+        )
+        return scenario_names(self.ensemble, "test") or [name for name in training if name != base]
+
+    def scenarios(
+        self, given: Any, preferred: Sequence[str] = ("SSP2_2040", "SSP3_2040")
+    ) -> list[str]:
+        """Scenarios to show: any that `predictions` has, by default the paper's."""
+        probes = [] if given is None else scenario_names(self.ensemble, "probe")
+        return self.picks("held-out scenario", given, self.held_out + probes, preferred)
+
+    def targets(self, given: Any) -> list[str]:
+        return self.picks("target", given, target_names(self.ensemble), ["PM25", "O3"])
+
+    def month(self, given: object, target: str) -> int:
+        """The user's month, else the paper's, else the one when the target is largest."""
+        size = abs(self.ensemble[target]).mean(["scenario", "stat", "lat", "lon"])
+        preferred = [_PEAK_MONTHS.get(target), size.idxmax().item()]
+        return self.pick("month", given, self.ensemble.month.values.tolist(), preferred)
+
+    def regions(self, given: Any, most: int = len(REGIONS)) -> dict[str, xr.DataArray]:
+        """Masks of the cells with data in the user's regions or provinces; else in the customary
+        regions that have some, else in the whole "domain"."""
+        fields = base_run(self.ensemble[target_names(self.ensemble)]).to_dataarray()
+        covered = fields.notnull().any(["month", "stat"]).all("variable")
+        masks = {}
+        for name in REGIONS if given is None else _listed(given):
+            try:
+                mask = covered if name == "domain" else covered & region_mask(self.ensemble, name)
+                if not mask.any():
+                    raise ValueError(f"The region {name} holds no cell with data.")
+                masks[name] = mask
+            except ValueError:
+                if given is not None:
+                    raise
+        return dict(list(masks.items())[: most if given is None else None]) or {"domain": covered}
+
+    def summary(self, model: str) -> str:
+        """What to say beside a model's scores: its training, and how it was tested."""
+        name = self.emulator(model).summary if core_class(model).saveable else model
+        tested = scenario_names(self.ensemble, "test")
+        return f"Emulator: {name}{'' if tested else ', cross-validated over the training runs'}."
+
+    def compared(self, model: str, target: str) -> xr.Dataset:
+        """`CTM`, `emulator` and `base` for each predicted run, in the cells that the CTM covers."""
+        predicted, base = self.predictions(model)[target], base_run(self.ensemble)[target]
+        truth = self.ensemble[target].sel(scenario=predicted.scenario.values).where(base.notnull())
+        fields = {"CTM": truth, "emulator": predicted.where(truth.notnull().variable), "base": base}
+        return xr.Dataset({name: field.reset_coords(drop=True) for name, field in fields.items()})
+
+    def beside_paper(self, rows: Mapping[str, tuple[Any, str]]) -> pd.DataFrame:
+        """A table from {quantity: (our number or numbers, the paper's)}, naming each origin."""
+        table = pd.DataFrame(rows, ["ours", "paper"]).T.rename_axis("quantity")
+        table["ours"] = table["ours"].map(_span)
+        table.insert(1, "origin", self.ensemble.attrs["origin"])
+        return table.assign(paper_origin="GEOS-Chem 14.2.2 (Li et al., 2026)")
+
     def emulator(self, model: str, **options: Any) -> Emulator:
         """The model trained on this ensemble, from the cache if it can be saved."""
         key = self._key(model, options)
@@ -96,6 +173,7 @@ class Study:
         """Write a figure as PNG or a table as CSV, marked with the data's origin and the note."""
         origin = self.origin if self._sources else self.ensemble.attrs["origin"]
         suffix = "png" if isinstance(thing, Figure) else "csv"
+        name = re.sub(r'[\s<>:"/\\|?*]', "_", name)  # it may hold a user's scenario name
         path = self.out / f"{self.notebook.split('_')[0]}_{name}.{suffix}"
         if isinstance(thing, Figure):
             plots.stamp(thing, f"Data: {origin}. {note}")
@@ -120,3 +198,17 @@ class Study:
         data = self._sources[self.ensemble.attrs["origin"]]
         settings = sorted(kind.settings(self.profile, **options).items())
         return fingerprint((name, settings, self.seed, code, data))
+
+
+def _listed(given: Any, choices: Iterable[object] = ()) -> list[Any]:
+    """A list as it is, or as a command line gives it: one value, or several between commas."""
+    if isinstance(given, str) and given not in choices:
+        return [part.strip() for part in given.split(",")]
+    return list(given) if isinstance(given, list | tuple) and given else [given]
+
+
+def _span(values: Any) -> str:
+    if isinstance(values, str):
+        return values
+    ends = pd.Series(values, dtype=float).agg(["min", "max"]).dropna()
+    return " to ".join(dict.fromkeys(f"{end:.3f}" for end in ends)) or "not in these data"
