@@ -253,3 +253,5 @@ def test_sliders_redraw(model):
     first = picture.value
     next(c for c in controls.children if c.description == "SO2 (%)").value = -50
     assert picture.value != first and "-19.00" in words.value and "no evidence" in words.value
+    controls.children[1].value = "power"
+    assert [c.description for c in controls.children if c.disabled] == ["VOC (%)"]

@@ -1,5 +1,7 @@
 """What every answer says on its face, and writing it to a file."""
 
+import re
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +18,9 @@ from tgeos.models.coverage import ExtrapolationWarning
 def marks(origin: str, extrapolation: str = "") -> dict[str, str]:
     """The attributes of a gridded answer, and the last two columns of a table."""
     synthetic = origin.lower().startswith("synthetic")
-    caveat = f"{'Synthetic data: no evidence for policy.' * synthetic} {extrapolation}"
+    # The warning lists every source, which is too much for a caption or a table's cell.
+    brief = textwrap.shorten(re.sub(r" \([^)]*\)", "", extrapolation), 240, placeholder=" …")
+    caveat = f"{'Synthetic data: no evidence for policy.' * synthetic} {brief}"
     return {"origin": origin, "caveat": caveat.strip()}
 
 

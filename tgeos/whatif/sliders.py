@@ -37,22 +37,22 @@ def explore(model: Emulator, outlines: plots.Outlines = True) -> widgets.Widget:
 
     def redraw(_: object = None) -> None:
         target, sector, region = (menu.value for menu in menus.values())
+        emitted = base.species.values[(base.sector.values == sector) | (sector == "all")]
+        for name, slider in sliders.items():
+            slider.disabled = name not in map(family, emitted)
         plan = [
             {"species": name, "sector": sector, "region": region, "factor": 1 + slider.value / 100}
             for name, slider in sliders.items()
-            if slider.value
+            if slider.value and not slider.disabled
         ]
-        try:
-            with unwarned():
-                after = model.predict(apply_plan(base.emissions, plan), forcing)
-        except ValueError as error:  # such as a species that the sector does not emit
-            picture.layout.visibility, words.value = "hidden", html.escape(str(error))
-            return
+        with unwarned():
+            after = model.predict(apply_plan(base.emissions, plan), forcing)
         change = period_mean(after[target] - before[target]).assign_attrs(base[target].attrs)
         notes = marks(model.origin, after.attrs["extrapolation"])
-        picture.value, picture.layout.visibility = _png(change, outlines), "visible"
+        picture.value = _png(change, outlines)
+        mean = change.weighted(cells).mean()
         words.value = html.escape(
-            f"Mean change by {cells.name}: {change.weighted(cells).mean():+.2f} {change.units}. "
+            f"Mean over the whole map, weighted by {cells.name}: {mean:+.2f} {change.units}. "
             f"Data: {notes['origin']}. {notes['caveat']}"
         )
 
@@ -64,10 +64,11 @@ def explore(model: Emulator, outlines: plots.Outlines = True) -> widgets.Widget:
 
 
 def _png(change: xr.DataArray, outlines: plots.Outlines) -> bytes:
-    figure, axes = plots.map_axes(1, 1, change, width=4.4)
-    plt.close(figure)
-    figure.set_layout_engine("none")  # solving the layout would take longer than the model
-    figure.subplots_adjust(0.01, 0.02, 0.93, 0.98)
+    # Solving the layout would take longer than the model.
+    with plt.rc_context({"figure.constrained_layout.use": False}):
+        figure, axes = plots.map_axes(1, 1, change, width=4.4)
+        plt.close(figure)
+    figure.subplots_adjust(0.09, 0.06, 0.97, 0.98)
     mesh = plots.draw_map(
         axes[0, 0], change, outlines, **plots.colour_scale(change, diverging=True)
     )
