@@ -215,7 +215,9 @@ def compare_pairs(
 
 def colour_bar(ax: Any, mesh: QuadMesh, text: str) -> None:
     """A bar as high as its map, pointed at each end that some values go beyond."""
-    values, norm = np.ma.masked_invalid(mesh.get_array()), mesh.norm
+    norm = mesh.norm
+    meshes = [m for panel in ax.figure.axes for m in panel.collections if m.norm is norm]
+    values = np.ma.concatenate([m.get_array().ravel() for m in meshes])
     beyond = bool(values.min() < norm.vmin) + 2 * bool(values.max() > norm.vmax)
     extend = ("neither", "min", "max", "both")[beyond]
     bar = ax.figure.colorbar(mesh, cax=ax.inset_axes([1.03, 0, 0.045, 1]), extend=extend)
