@@ -10,12 +10,11 @@ import warnings
 from contextlib import contextmanager
 
 import numpy as np
-import xarray as xr
 
 import tgeos
 from tgeos import whatif
 from tgeos.data import REGIONS
-from tgeos.metrics.attainment import period_mean
+from tgeos.data.totals import days_in
 from tgeos.whatif.weights import cell_weights, region_names, region_shares
 
 FAMILIES = ("SO2", "NOx", "NH3", "PM25", "VOC")
@@ -31,10 +30,12 @@ def timed(label, count):
 
 
 def loop(model, plans, weights):
-    """The same means by hand, with the weights made beforehand."""
+    """The same means by hand, in plain numpy, with the weights made beforehand."""
+    days, cells = days_in(model.reference.month).values / 365, weights.values
     for plan in plans:
         air = model.predict(tgeos.apply_plan(model.reference.emissions, plan))
-        yield [xr.dot(period_mean(air[name]), weights, dim=["lat", "lon"]) for name in air]
+        years = [np.tensordot(days, field.values[:, 0], 1) for field in air.values()]
+        yield [np.tensordot(cells, year) for year in years]
 
 
 def main():

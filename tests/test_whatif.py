@@ -11,6 +11,7 @@ import tgeos
 from tgeos import whatif
 from tgeos.data import STATS, cell_area
 from tgeos.data.plans import species_tonnes
+from tgeos.data.scaling import select
 from tgeos.data.sources import source_coords
 from tgeos.metrics import gemm_deaths
 from tgeos.models.core import Core
@@ -99,10 +100,26 @@ def test_intervals_follow_the_held_out_errors_of_the_regional_mean(model):
             names = {"": error, "_change": change}
             return xr.Dataset({t + end: part for t in model.targets for end, part in names.items()})
 
-    table = whatif.regional_means(whatif.compare(model, HALF_SO2), Known()).loc["PM25"]
+    air = whatif.compare(model, HALF_SO2)
+    margin = xr.full_like(air.PM25[0, :, 0], 3).reset_coords(drop=True).assign_attrs(interval=0.9)
+    air = air.assign({f"{name}_margin": margin for name in model.targets})
+    table = whatif.regional_means(air, Known()).loc["PM25"]
     half = (table.change_high - table.change).xs("area", level="weighting")
-    assert half["C"] == pytest.approx(2.0 * 0.1 * 19, rel=0.11)
+    assert half["C"] == pytest.approx(3 + 1.812 * 0.1 * 19, rel=1e-3)
     assert half["all"] == pytest.approx(0, abs=1e-6)  # the errors cancel in this mean
+
+
+def test_the_anchored_model_end_to_end(anchored):
+    table = whatif.regional_means(whatif.compare(anchored, [{"factor": 0.6}]), anchored, "NCP")
+    assert ((table.change_low < table.change) & (table.change < table.change_high)).all()
+    assert (table.change_high["PM25"] < 0).all()
+    # The optimiser's slopes must follow the nesting of the particle species.
+    receptor = whatif.Receptor(anchored, "PM25", "NCP", "Dec-Feb")
+    row = {"species": "BC", "region": "NCP", "months": "Jan-Mar"}
+    up, down = receptor.predict([[row | {"factor": f}] for f in (1.1, 0.9)])[0]
+    slopes = receptor.gradient(receptor.emissions)[1].reindex(month=range(1, 13), fill_value=0)
+    slope = select(receptor.emissions, **row).inner(receptor.emissions.values, slopes.values)
+    assert slope == pytest.approx((up - down) / 0.2, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -225,6 +242,8 @@ def test_a_sweep_equals_a_loop_on_a_user_s_runs(own_runs):
         np.testing.assert_allclose(
             table.loc[name][["after", "change"]], loop[["after", "change"]], atol=1e-3
         )
+    rows = pd.DataFrame([row | {"plan": name} for name, (row,) in plans.items()])
+    pd.testing.assert_frame_equal(whatif.sweep(model, rows, ["all", "YRD"]), table)
     with pytest.raises(ValueError, match="Plan 'typo': Row 1"):
         whatif.sweep(model, {"typo": [{"species": "SOx", "factor": 1}]})
 

@@ -48,16 +48,16 @@ def apply_plan(emissions: xr.DataArray, plan: Plan) -> xr.DataArray:
 def plan_rows(plan: Plan) -> dict[str, dict[str, Any]]:
     """Each row with its columns and factor checked, by the name that an error gives it."""
     plan = read_plan(plan) if isinstance(plan, str | os.PathLike) else plan
+    lines: list[int] = []
     if isinstance(plan, pd.DataFrame):
-        by_line = plan.index.name == "line" and plan.index.is_unique
-        records = plan.to_dict("records")
-    else:
-        by_line, records = False, [plan] if isinstance(plan, Mapping) else list(plan)
+        lines = plan.index.tolist() if plan.index.name == "line" and plan.index.is_unique else []
+        plan = plan.to_dict("records")
+    records = [plan] if isinstance(plan, Mapping) else list(plan)
     if len(records) > MAX_ROWS:
         raise ValueError(f"The plan has {len(records)} rows; the limit is {MAX_ROWS}.")
     rows = {}
     for index, record in enumerate(records):
-        place = f"Line {plan.index[index]}" if by_line else f"Row {index + 1}"
+        place = f"Line {lines[index]}" if lines else f"Row {index + 1}"
         try:
             rows[place] = _checked(record)
         except ValueError as error:
@@ -76,7 +76,7 @@ def plan_parts(emissions: xr.DataArray, rows: Mapping[str, Row]) -> Iterator[Par
 
 def species_tonnes(emissions: xr.DataArray, region: Region = None) -> pd.Series:
     """Tonnes of each species, with NOx as NO2 and the VOCs together. Particle species overlap."""
-    shares = 1.0 if region is None else cell_shares(emissions, region)
+    shares = cell_shares(emissions, region)
     per_flux = tonnes(xr.ones_like(emissions.isel(source=0, drop=True), float)) * shares
     species = emissions.species.values
     totals = xr.dot(emissions, per_flux, dim=per_flux.dims).values
@@ -86,6 +86,8 @@ def species_tonnes(emissions: xr.DataArray, region: Region = None) -> pd.Series:
 
 
 def _checked(record: Row) -> dict[str, Any]:
+    if not isinstance(record, Mapping):
+        raise ValueError(f"Expected a dict such as {{'factor': 0.7}}, not {record!r}.")
     names = [_SYNONYMS.get(name := str(key).strip().lower(), name) for key in record]
     if len(set(names)) < len(names):
         raise ValueError(f"Two of the columns {list(record)} mean the same.")

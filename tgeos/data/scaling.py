@@ -19,6 +19,7 @@ Names = str | Iterable[str] | None
 Region = Names | xr.DataArray
 Months = int | str | Iterable[int | str] | None
 
+EVERYWHERE = "all"
 _INSIDE = {"PM10": {"PM25", "BC", "OC"}, "PM25": {"BC", "OC"}}
 _SYNONYMS = {"PM2.5": "PM25", "NMVOC": "VOC", "VOCs": "VOC"}
 _MONTHS = {
@@ -130,6 +131,9 @@ def select(
 
 def cell_shares(like: xr.DataArray | xr.Dataset, region: Region) -> xr.DataArray:
     """Each cell's share, 0 to 1, in a region, a province, a list of them, or a mask."""
+    grid = {"lat": like.lat.values, "lon": like.lon.values}
+    if region is None or (isinstance(region, str) and region.strip().lower() == EVERYWHERE):
+        return xr.DataArray(1.0, grid, list(grid))
     names = [region] if isinstance(region, xr.DataArray) else _listed(region)
     masks = [region_mask(like, name).reset_coords(drop=True) for name in names]
     if not masks or any(set(mask.dims) != {"lat", "lon"} for mask in masks):
@@ -137,7 +141,7 @@ def cell_shares(like: xr.DataArray | xr.Dataset, region: Region) -> xr.DataArray
     shares = np.max([mask.transpose("lat", "lon").values for mask in masks], axis=0).astype(float)
     if shares.min() < 0 or not 0 < shares.max() <= 1:
         raise ValueError("The region mask must hold shares from 0 to 1, and not only zeros.")
-    return xr.DataArray(shares, {"lat": like.lat.values, "lon": like.lon.values}, ("lat", "lon"))
+    return xr.DataArray(shares, grid, list(grid))
 
 
 def month_numbers(months: Months) -> list[int]:

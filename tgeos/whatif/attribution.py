@@ -1,8 +1,10 @@
 """Whose emissions a receptor's air comes from."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tgeos.data.ensemble import is_relative
 from tgeos.data.sources import family
 from tgeos.data.totals import family_emissions, tonnes
 from tgeos.whatif.groups import source_groups
@@ -28,7 +30,8 @@ def attribute(receptor: Receptor, by: str = "sector", cut: float = 0.5) -> pd.Da
     parts = dict(zip(groups, alone, strict=True))
     parts |= {REMAINDER: together - sum(alone), BACKGROUND: base - together}
     table = pd.DataFrame({"contribution": parts}).rename_axis(by)
-    table["share (%)"] = 100 * table["contribution"] / base
+    level = np.nan if is_relative(receptor.base) else base  # a change has no shares
+    table["share (%)"] = 100 * table["contribution"] / level
     return table.assign(units=receptor.units, **marks(receptor.model.origin, warn_once(notes)))
 
 

@@ -19,14 +19,11 @@ def regional_means(
     model: Emulator | None = None,
     regions: Regions = None,
     months: Months = None,
-    interval: float = 0.9,
 ) -> pd.DataFrame:
     """Each target's mean `before` and `after`, and its `change`, by region and weighting.
 
-    A `model` that knows its held-out errors adds `change_low` and `change_high`.
+    A `model` with intervals adds the change's: `change_low` and `change_high`.
     """
-    if not 0 < interval < 1:
-        raise ValueError(f"interval is {interval}; expected a probability such as 0.9.")
     air, errors = in_months(air, months), model.held_out_errors() if model else None
     kinds = ["area", "population"] if "population" in air.coords else ["area"]
     weights = xr.concat([cell_weights(air, kind) for kind in kinds], "weighting")
@@ -37,15 +34,7 @@ def regional_means(
         change = field.diff("case").squeeze("case", drop=True)
         table = _mean(field, weights).to_dataset("case").assign(change=_mean(change, weights))
         if errors is not None:
-            runs = errors.sel(month=air.month.values)
-            error, moved = period_mean(runs[name]), abs(period_mean(runs[f"{name}_change"]))
-            # A run's error in this same mean, as a share of how far that run moved the air.
-            shares = (_mean(error, weights) / _mean(moved, weights)).where(np.isfinite)
-            spread = (
-                stats.t.ppf((1 + interval) / 2, shares.count("run"))
-                * (shares**2).mean("run") ** 0.5
-            )
-            half = spread * _mean(abs(change), weights)
+            half = _half_width(air, name, errors.sel(month=air.month.values), weights)
             table = table.assign(change_low=table.change - half, change_high=table.change + half)
         tables[name] = _frame(table, ["region", "weighting"]).assign(units=air[name].units)
     table = pd.concat(tables, names=["target"])
@@ -113,6 +102,27 @@ def in_months(data: xr.Dataset, months: Months) -> xr.Dataset:
     if missing := [month for month in wanted if month not in data.month]:
         raise ValueError(f"The model lacks the months {missing}; it has {data.month.values}.")
     return data.sel(month=wanted)
+
+
+def _half_width(
+    air: xr.Dataset, name: str, held_out: xr.Dataset, weights: xr.DataArray
+) -> xr.DataArray:
+    """Half the interval of a regional mean, from the held-out runs' errors in that same mean."""
+
+    def mean(field: xr.DataArray) -> xr.DataArray:
+        return _mean(period_mean(field), weights)
+
+    def typical(field: xr.DataArray) -> xr.DataArray:
+        return (field**2).mean("run") ** 0.5
+
+    margin, change = air[f"{name}_margin"], air[name].diff("case").squeeze("case", drop=True)
+    error = typical(mean(held_out[name]))
+    # The cells' margins count as far as their errors did not cancel in the mean.
+    scattered = mean(margin) * error / mean(typical(held_out[name])).clip(min=1e-30)
+    # Cells know little of an error that they all share, which grows with the change.
+    relative = error / typical(mean(abs(held_out[f"{name}_change"]))).clip(min=1e-30)
+    t = stats.t.ppf((1 + margin.interval) / 2, held_out.sizes["run"])
+    return scattered + t * relative * mean(abs(change))
 
 
 def _mean(field: xr.DataArray, weights: xr.DataArray) -> xr.DataArray:

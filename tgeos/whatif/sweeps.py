@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from tgeos.data.plans import SELECTORS, Plan, plan_parts, plan_rows
-from tgeos.data.scaling import Part, scale_parts
+from tgeos.data.scaling import EVERYWHERE, Part, scale_parts
 from tgeos.data.totals import days_in
 from tgeos.models.emulator import Emulator
 from tgeos.whatif.results import marks, unwarned, warn_once
-from tgeos.whatif.weights import EVERYWHERE, Regions, cell_weights, region_names, region_shares
+from tgeos.whatif.weights import Regions, cell_weights, region_names, region_shares
 
 _BATCH = 25  # plans in one dask task
 _KEPT_PARTS = 200
@@ -27,9 +27,14 @@ def sweep(
 ) -> pd.DataFrame:
     """Each target's mean over the model's months, and its change, by plan and region.
 
-    One plan's emissions are held at a time. `regions` are by default the named ones on the grid.
-    With a dask `client` the plans are shared among its workers.
+    `plans` is a list, a dict, or one table with a column `plan`. `regions` are by default the
+    named ones on the grid. One plan's emissions are held at a time, or one by each worker of a
+    dask `client`.
     """
+    if isinstance(plans, pd.DataFrame):
+        if "plan" not in plans or plans["plan"].fillna("").eq("").any():
+            raise ValueError("A table of many plans needs a name in the column `plan` of each row.")
+        plans = dict(iter(plans.groupby("plan", sort=False)))
     named = list(plans.items() if isinstance(plans, Mapping) else enumerate(plans))
     base = model.reference
     regions = regions or region_names(base, with_provinces=False) or EVERYWHERE
@@ -73,6 +78,7 @@ def _sums(
 ) -> list[tuple[np.ndarray, str]]:
     """For each plan, the weighted sums (target, region, month) and its note on extrapolation."""
     base, forcing = model.reference.emissions, model.reference.get("forcing")
+    targets = model.targets
     kept: dict[tuple[str, ...], Part] = {}  # the plans of a sweep mostly differ in their factors
 
     def resolve(place: str, row: dict[str, Any]) -> Part:
@@ -94,6 +100,6 @@ def _sums(
         with unwarned():
             sums = model.weighted_sums(emissions, weights, forcing)
         mean = sums.indexes["stat"].get_loc("mean")
-        values = [sums.variables[target].values[..., mean] for target in model.targets]
+        values = [sums.variables[target].values[..., mean] for target in targets]
         results.append((np.array(values), sums.attrs["extrapolation"]))
     return results

@@ -8,10 +8,9 @@ import xarray as xr
 from tgeos.data.grid import cell_area, match_grid
 from tgeos.data.labels import choose
 from tgeos.data.regions import REGIONS, provinces
-from tgeos.data.scaling import Region, cell_shares
+from tgeos.data.scaling import EVERYWHERE, Region, cell_shares
 
 Regions = str | Iterable[str] | Mapping[str, Region] | None
-EVERYWHERE = "all"
 
 
 def region_names(like: xr.Dataset, with_provinces: bool = True) -> list[str]:
@@ -32,10 +31,7 @@ def region_shares(like: xr.Dataset, regions: Regions) -> xr.DataArray:
         regions = [EVERYWHERE, *region_names(like)]
     if not isinstance(regions, Mapping):
         regions = {name: name for name in ([regions] if isinstance(regions, str) else regions)}
-    shares = [
-        cell_shares(like, xr.ones_like(cell_area(like)) if _is_everywhere(region) else region)
-        for region in regions.values()
-    ]
+    shares = [cell_shares(like, region) for region in regions.values()]
     return xr.concat(shares, "region").assign_coords(region=list(regions))
 
 
@@ -56,7 +52,3 @@ def with_population(like: xr.Dataset, population: xr.DataArray | None) -> xr.Dat
         raise ValueError("`population` must be a DataArray of people in each (lat, lon) cell.")
     people = match_grid(population, like, "`population`").reset_coords(drop=True)
     return like.assign_coords(population=people)
-
-
-def _is_everywhere(region: Region) -> bool:
-    return region is None or (isinstance(region, str) and region.strip().lower() == EVERYWHERE)
