@@ -76,7 +76,6 @@ class Cellwise(Rival):
 class CellwiseNetwork(Cellwise):
     """Trained by Adam for `steps` or, if those are None, for `epochs`."""
 
-    embed: torch.nn.Linear
     epochs_seen: Tensor
 
     def __init__(
@@ -86,7 +85,6 @@ class CellwiseNetwork(Cellwise):
         steps: int | None,
         batch: int,
         learning_rate: float,
-        input_rate: float,
         epochs: int = 100,
         validation: float = 0.02,
         l2: float = 0.0,
@@ -94,8 +92,7 @@ class CellwiseNetwork(Cellwise):
     ) -> None:
         super().__init__(base, change)
         self.steps, self.epochs, self.batch, self.validation = steps, epochs, batch, validation
-        self.learning_rate, self.input_rate = learning_rate, input_rate
-        self.l2, self.anneal = l2, anneal
+        self.learning_rate, self.l2, self.anneal = learning_rate, l2, anneal
         self.register_buffer("epochs_seen", torch.zeros(()))
 
     def learn(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> History:
@@ -117,17 +114,13 @@ class CellwiseNetwork(Cellwise):
         def validation_loss() -> float:
             return sum(float(loss(part)) * len(part) for part in checks.split(CHUNK)) / len(checks)
 
-        # A thousand correlated inputs move together, so their weights take smaller steps.
-        first = self.embed.weight
-        rest = [weight for weight in self.parameters() if weight is not first]
-        groups = [{"params": [first], "lr": self.learning_rate * self.input_rate}, {"params": rest}]
         return optimise(
             self,
             lambda: loss(next(batches)),
             steps=steps,
             learning_rate=self.learning_rate,
             anneal=self.anneal,
-            optimiser=torch.optim.Adam(groups, self.learning_rate, weight_decay=self.l2, fused=True),
+            l2=self.l2,
             validation_loss=validation_loss,
             reports=20 if self.steps else self.epochs,
             label=type(self).__name__,

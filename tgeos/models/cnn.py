@@ -19,6 +19,8 @@ class Block(nn.Module):
         self.wraps = wraps
         padding = (1, 0 if wraps else 1)
         self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=padding) for _ in range(2))
+        for weight in self.layers[1].parameters():
+            nn.init.zeros_(weight)  # so that the network starts shallow
 
     def forward(self, maps: Tensor) -> Tensor:
         update = maps

@@ -9,7 +9,7 @@ from tgeos.models.core import Base
 
 
 class MLP(CellwiseNetwork):
-    DEFAULTS: ClassVar = {"width": 256, "depth": 4, "learning_rate": 2e-3, "input_rate": 0.1}
+    DEFAULTS: ClassVar = {"width": 256, "depth": 4, "learning_rate": 2e-3}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 150, "batch": 128},
         "quick": {"steps": 2000, "batch": 256},
@@ -25,9 +25,8 @@ class MLP(CellwiseNetwork):
         steps: int,
         batch: int,
         learning_rate: float,
-        input_rate: float,
     ) -> None:
-        super().__init__(base, change, steps, batch, learning_rate, input_rate)
+        super().__init__(base, change, steps, batch, learning_rate)
         self.embed = nn.Linear(self.feature_count, width)
         self.layers = nn.Sequential()
         for outputs in [width] * (depth - 1) + [self.output_count]:

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from tgeos.data.sources import family
 from tgeos.models.core import Base, Core, Runs
+from tgeos.models.smoothing import FamilySmoother
 from tgeos.models.training import History
 
-KM_PER_DEGREE = 111.2
 FLOOR = 0.1  # of the mean change: a cell with next to no emissions must not magnify them
-PENALTIES = torch.logspace(-4, 1, 11)
+PENALTIES = torch.logspace(-6, -2.5, 8)  # of runs × terms; light, since a CTM's runs have no noise
 
 
 class ResponseSurface(Core):
@@ -26,30 +25,17 @@ class ResponseSurface(Core):
     base_emissions: Tensor
     base_outputs: Tensor
     base_forcing: Tensor
-    members: Tensor
-    rows: Tensor
-    columns: Tensor
     spread: Tensor
     coefficients: Tensor
 
     def __init__(self, base: Base, scales_km: Sequence[float], curvature: float) -> None:
         super().__init__()
-        self.curvature = curvature
-        families = [family(species) for species in base.species]
-        members = torch.tensor([[f == name for f in families] for name in sorted(set(families))])
-        stretch = base.lat.deg2rad().cos().mean()
-        fixed = {
-            "base_emissions": base.emissions,
-            "base_outputs": base.outputs,
-            "base_forcing": base.forcing,
-            "members": members.float(),
-            "rows": _smoothers(base.lat, torch.tensor(scales_km) / KM_PER_DEGREE),
-            "columns": _smoothers(base.lon, torch.tensor(scales_km) / KM_PER_DEGREE / stretch),
-        }
-        for name, value in fixed.items():
-            self.register_buffer(name, value, persistent=False)
+        self.curvature, self.smoother = curvature, FamilySmoother(base, scales_km)
+        self.register_buffer("base_emissions", base.emissions, persistent=False)
+        self.register_buffer("base_outputs", base.outputs, persistent=False)
+        self.register_buffer("base_forcing", base.forcing, persistent=False)
         months, outputs, *grid = base.outputs.shape
-        drivers = len(members) + len(base.forcing)
+        drivers = len(self.smoother.members) + len(base.forcing)
         terms = drivers * len(scales_km) + drivers * (drivers + 1) // 2
         self.register_buffer("spread", torch.ones(months, *grid, drivers, len(scales_km)))
         self.register_buffer("coefficients", torch.zeros(months, *grid, terms, outputs))
@@ -82,11 +68,9 @@ class ResponseSurface(Core):
 
     def _changes(self, emissions: Tensor, forcing: Tensor, months: Tensor | int) -> Tensor:
         """Each family's and forcing's change, as (map, lat, lon, driver, scale)."""
-        change = self.members @ (emissions - self.base_emissions[months]).flatten(2)
-        maps = change.unflatten(2, emissions.shape[2:])[:, :, None]
-        smooth = (self.rows @ maps @ self.columns.mT).permute(0, 3, 4, 1, 2)
+        smooth = self.smoother(emissions - self.base_emissions[months]).permute(0, 3, 4, 1, 2)
         uniform = (forcing - self.base_forcing)[:, None, None, :, None]
-        return torch.cat([smooth, uniform.expand(*smooth.shape[:3], -1, len(self.rows))], 3)
+        return torch.cat([smooth, uniform.expand(*smooth.shape[:3], -1, smooth.shape[4])], 3)
 
     def _terms(self, changes: Tensor, months: Tensor | int) -> Tensor:
         linear = changes / self.spread[months]
@@ -100,25 +84,17 @@ class ResponseSurface(Core):
 def ridge(terms: Tensor, response: Tensor) -> Tensor:
     """Coefficients (…, term, output) from terms (…, run, term) and responses (…, run, output).
 
-    Each output takes the penalty with the least leave-one-out error over all cells, in the
-    geometric mean over runs, so that the most extreme run does not decide alone. A run counts
+    Each output takes the penalty with the least leave-one-out error over all cells. A run counts
     in a cell where it has any value, and an output that it lacks there is taken as unchanged.
     """
     terms = terms.double() * response.isfinite().any(-1, keepdim=True)
     values, vectors = torch.linalg.eigh(terms @ terms.mT)
     rotated = vectors.mT @ response.double().nan_to_num()
-    penalties = PENALTIES.to(values) * terms.shape[-1]
+    penalties = PENALTIES.to(values) * terms.shape[-2] * terms.shape[-1]
     errors = []
     for penalty in penalties:
         inverse = 1 / (values[..., None] + penalty)
         left_out = vectors @ (inverse * rotated) / (vectors.square() @ inverse)
-        errors.append((left_out.square().flatten(0, -3).sum(0) + 1e-300).log().sum(0))
+        errors.append(left_out.square().flatten(0, -2).sum(0))
     best = penalties[torch.stack(errors).argmin(0)]
     return (terms.mT @ (vectors @ (rotated / (values[..., None] + best)))).float()
-
-
-def _smoothers(degrees: Tensor, widths: Tensor) -> Tensor:
-    """A Gaussian averaging matrix for each width. Distances go the short way round the globe."""
-    apart = (degrees[:, None] - degrees + 180) % 360 - 180
-    weights = (-0.5 * (apart / widths[:, None, None]) ** 2).softmax(-1)
-    return weights.where(weights > 1e-6, 0)  # times a flux, less would be a slow denormal number

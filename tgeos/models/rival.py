@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 
 from tgeos.models.core import Base, Core, Runs
+from tgeos.models.smoothing import FamilySmoother
 from tgeos.models.training import History
 
+SCALES_KM = (60.0, 250.0, 1000.0)
+SOURCE_WEIGHT = 3  # the sources' variances add up to this, or they would drown the other inputs
 FLOOR = 0.01  # of a source's mean: smaller fluxes are not magnified by the scaling
 
 
@@ -16,7 +19,8 @@ class Rival(Core):
 
     The offset and spread are each output's mean and standard deviation, and emissions enter on a
     logarithmic scale. With `change`, outputs and emissions alike are departures from the base run,
-    in units of the cell's typical departure, and the base run's concentrations join the inputs.
+    in units of the cell's typical departure. The base run's concentrations then join the inputs,
+    as does each family's departure in the region around the cell.
     """
 
     DEFAULTS: ClassVar[dict[str, Any]]
@@ -41,7 +45,11 @@ class Rival(Core):
         self.register_buffer("surroundings", _standardised(surroundings), persistent=False)
         # The channels up to the longitude differ between neighbours; the rest count once.
         self.spatial_count = len(base.species) + base.meteorology.shape[1] + 2
-        self.channel_count = len(base.species) + surroundings.shape[1] + len(base.forcing)
+        self.smoother = FamilySmoother(base, SCALES_KM)
+        regional = len(self.smoother.members) * len(SCALES_KM) if change else 0
+        self.channel_count = (
+            len(base.species) + surroundings.shape[1] + regional + len(base.forcing)
+        )
         cells = self.grid if change else (1, 1)
         self.register_buffer("unit", torch.ones(months, len(base.species), *cells))
         self.register_buffer("centre", torch.zeros(self.channel_count))
@@ -69,12 +77,15 @@ class Rival(Core):
         return self.offset[months] + self.spread[months] * torch.stack(maps).movedim(-1, 1)
 
     def _inputs(self, emissions: Tensor, forcing: Tensor, months: Tensor | slice) -> Tensor:
+        unit = self.unit[months]
         if self.change:
-            flux = (emissions - self.base_emissions[months]) / self.unit[months]
+            departure = emissions - self.base_emissions[months]
+            typical = _nonzero(self.smoother(unit.nan_to_num(posinf=0)))
+            flux, regional = departure / unit, (self.smoother(departure) / typical).flatten(1, 2)
         else:
-            flux = (emissions / self.unit[months]).asinh()
+            flux, regional = (emissions / unit).asinh(), emissions[:, :0]
         drivers = forcing[:, None, None].expand(len(flux), -1, *self.grid)
-        channels = torch.cat([flux, self.surroundings[months], drivers], 1).movedim(1, -1)
+        channels = torch.cat([flux, self.surroundings[months], regional, drivers], 1).movedim(1, -1)
         return ((channels - self.centre) / self.scale).contiguous()
 
     def _fit_inputs(self, runs: Runs) -> Tensor:
@@ -97,6 +108,8 @@ class Rival(Core):
             moments += torch.stack([values.mean((0, 1, 2)), values.square().mean((0, 1, 2))])
         mean, square = moments / count
         deviation = _nonzero((square - mean**2).clamp(min=0).sqrt())
+        sources = self.unit.shape[1]
+        deviation[:sources] *= max(1, sources / SOURCE_WEIGHT) ** 0.5
         self.centre += self.scale * mean
         self.scale *= deviation
         return inputs.sub_(mean.half()).div_(deviation.half())

@@ -14,7 +14,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "short": {},
     "paper": {
         "steps": None, "epochs": PAPER_EPOCHS, "batch": 64, "learning_rate": 1e-4, "l2": 1e-5,
-        "validation": 0.2, "anneal": False, "input_rate": 1.0,
+        "validation": 0.2, "anneal": False,
     },
 }  # fmt: skip
 
@@ -22,11 +22,11 @@ RECIPES: dict[str, dict[str, Any]] = {
 class Transformer(CellwiseNetwork):
     """`tokens` is "cells" for a token per cell of the window, or "one" for all features as one."""
 
-    DEFAULTS: ClassVar = {"tokens": "one", "width": 128, "learning_rate": 1e-3, "input_rate": 0.1}
+    DEFAULTS: ClassVar = {"tokens": "one", "width": 128, "learning_rate": 1e-3}
     BUDGETS: ClassVar = {
-        "smoke": {"steps": 100, "batch": 128},
-        "quick": {"steps": 2000, "batch": 256},
-        "full": {"steps": 16000, "batch": 256},
+        "smoke": {"steps": 90, "batch": 96},
+        "quick": {"steps": 3000, "batch": 256},
+        "full": {"steps": 25_000, "batch": 256},
     }
 
     def __init__(
@@ -38,13 +38,12 @@ class Transformer(CellwiseNetwork):
         steps: int | None,
         batch: int,
         learning_rate: float,
-        input_rate: float,
         epochs: int = PAPER_EPOCHS,
         validation: float = 0.02,
         l2: float = 0.0,
         anneal: bool = True,
     ) -> None:
-        super().__init__(base, change, steps, batch, learning_rate, input_rate, epochs, validation, l2, anneal)
+        super().__init__(base, change, steps, batch, learning_rate, epochs, validation, l2, anneal)
         self.one_token = choose("token reading", tokens, ["cells", "one"]) == "one"
         self.embed = nn.Linear(self.feature_count if self.one_token else self.channel_count, width)
         self.position = nn.Parameter(0.02 * torch.randn(1 if self.one_token else 9, width))
@@ -54,8 +53,10 @@ class Transformer(CellwiseNetwork):
     @classmethod
     def settings(cls, profile: str, **options: Any) -> dict[str, Any]:
         recipe = RECIPES[choose("recipe", options.pop("recipe", "short"), RECIPES)]
-        by_epochs = {"steps": None} if "epochs" in options else {}
-        return super().settings(profile, **recipe | by_epochs | options)
+        # The paper's form carries most notebooks and trains longer; the other gets a rival's time.
+        steps = cls.BUDGETS[profile]["steps"] * (3 if options.get("change") else 8) // 8
+        length = {"steps": None if "epochs" in options else steps}
+        return super().settings(profile, **length | recipe | options)
 
     @property
     def note(self) -> str:
