@@ -153,6 +153,20 @@ def test_with_every_station_dead_the_default_is_the_ctm(models, recent):
     np.testing.assert_allclose(forecast, raw_ctm(recent, ["O3"]), rtol=1e-6)
 
 
+def test_a_distant_place_keeps_the_ctm(models, recent):
+    far = recent.assign_coords(lat=recent.lat.where(recent.station != "E", 40))
+    forecast = models["shared"].predict(far).sel(station=HELD)
+    np.testing.assert_allclose(forecast, raw_ctm(far, ["O3"]).sel(station=HELD), rtol=1e-6)
+
+
+def test_a_correction_that_fails_validation_is_dropped(network, recent):
+    # From here on the CTM is perfect, which nothing in the training period foretells.
+    perfect = network.copy(deep=True)
+    later = perfect.issue >= np.datetime64(VALIDATION)
+    perfect.ctm[later, :, :, 0] = observed(network)[later, :, :, 0].fillna(40)
+    np.testing.assert_allclose(train(perfect).predict(recent), raw_ctm(recent, ["O3"]), atol=1)
+
+
 def test_an_absent_source_is_dead_and_an_incomplete_ctm_gives_nan(model, recent):
     holed = recent.copy(deep=True)
     holed.ctm[-1, 30, 4, 1] = np.nan

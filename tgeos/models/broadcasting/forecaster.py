@@ -81,7 +81,7 @@ class Forecaster:
         ours = reference.sel(station=reference.station.isin(network.station.values))
         if not ours.station.size:
             raise ValueError(
-                f"The network has none of the model's sources ({reference.station.values.tolist()})."
+                f"The network has none of the model's sources, {reference.station.values.tolist()}."
                 " Include them, with NaN observations if they are dead."
             )
         moved = distance_km(ours, network.sel(station=ours.station.values)).diagonal() > 1
@@ -102,7 +102,7 @@ def train_forecaster(
 ) -> Forecaster:
     """Train on all that `network` holds: cut off the test period and blank held-out stations first.
 
-    The issues from `validation_from` (UTC; by default the last sixth) only choose the best weights.
+    The issues from `validation_from` (UTC; by default the last sixth) are kept for validation.
     `model` is "shared" (ours), "paper" (as published) or "linear"; `settings` go to its `fit`.
     """
     model, network = choose("forecaster", model, MODELS), check_network(network)

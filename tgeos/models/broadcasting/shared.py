@@ -8,7 +8,7 @@ import xarray as xr
 from torch import nn
 
 from tgeos.data.stations.units import POLLUTANTS
-from tgeos.data.stations.windows import LEADS
+from tgeos.data.stations.windows import LEADS, distance_km
 from tgeos.models.broadcasting.batches import Batch, errors, shuffled, tensor
 from tgeos.models.broadcasting.linear import clock, fill, positions, ridge, same_hour
 from tgeos.models.broadcasting.paper import EncoderDecoder, lstm
@@ -74,6 +74,8 @@ class Corrector(nn.Module):
         for weight in self.head.parameters():
             nn.init.zeros_(weight)
         self.skip = nn.Parameter(torch.zeros(SUMMARIES))
+        self.trust = nn.Buffer(torch.ones(()))
+        self.reach_km = max(float(distance_km(reference, reference).max()), 100)
 
     def rates(self) -> torch.Tensor:
         return self.log_rate.exp() / START_RANGE_KM
@@ -121,19 +123,21 @@ class Corrector(nn.Module):
         # Both terms vanish when no source is alive, which leaves the CTM as it is.
         offset = output[..., 0] * weights.sum(-1, True)
         correction = offset + ((self.skip + output[..., 1:]) * summaries).sum(-1)
-        return batch.ctm[..., self.feature].nan_to_num() + self.std * correction
+        # The stations say nothing of a place that lies further away than their network is wide.
+        fade = (2 - batch.distance.amin(1, True) / self.reach_km).clamp(0, 1)
+        return batch.ctm[..., self.feature].nan_to_num() + self.trust * fade * self.std * correction
 
     def jittered(self, batch: Batch) -> Batch:
-        """Other seasons: each issue's pollution is rescaled, and the CTM given another bias."""
+        """Other seasons: pollution is rescaled, the CTM gets another bias, the weather shifts.
+
+        Without the shift, the weather would let the network recognise a day and recall its error.
+        """
         level, bias = torch.randn(2, len(batch.hour), 1, 1, 1)
-        real, modelled = (
-            (0.4 * level).exp(),
-            ((0.4 * level + 0.15 * bias) * self.is_pollutant).exp(),
-        )
-        scaled = {
-            name: getattr(batch, name) * modelled for name in ("ctm", "past_ctm", "source_ctm")
-        }
-        return batch._replace(obs=batch.obs * real, truth=batch.truth * real, **scaled)
+        real = (0.4 * level).exp()
+        scale = ((0.4 * level + 0.15 * bias) * self.is_pollutant).exp()
+        shift = 2 * torch.randn_like(scale) * self.ctm_std * (1 - self.is_pollutant)
+        ctm = {k: getattr(batch, k) * scale + shift for k in ("ctm", "past_ctm", "source_ctm")}
+        return batch._replace(obs=batch.obs * real, truth=batch.truth * real, **ctm)
 
     def fit(
         self, training: Batch, validation: Batch, target: int, steps: int, batch_size: int
@@ -147,9 +151,8 @@ class Corrector(nn.Module):
             self.skip.copy_(ridge(self.evidence(sample, others).summaries, wanted, 0.01))
 
         def loss(batch: Batch, allowed: torch.Tensor) -> torch.Tensor:
-            return (
-                (errors(self(batch, allowed), batch.truth[..., target]) / self.std).square().mean()
-            )
+            error = errors(self(batch, allowed), batch.truth[..., target]) / self.std
+            return error.square().mean()
 
         def batch_loss() -> torch.Tensor:
             batch = self.jittered(next(batches))
@@ -158,7 +161,7 @@ class Corrector(nn.Module):
             return loss(batch, torch.where(others, draw > 0.15, draw < 0.2))
 
         batches = shuffled(training, batch_size)
-        return optimise(
+        history = optimise(
             self,
             batch_loss,
             steps=steps,
@@ -168,6 +171,12 @@ class Corrector(nn.Module):
             reports=5,
             label="forecaster",
         )
+        # Keep only the share of the correction that the validation period bears out.
+        with torch.no_grad():
+            ctm, truth = validation.ctm[..., self.feature], validation.truth[..., target]
+            correction = (self(validation, others) - ctm)[..., None]
+            self.trust.copy_(ridge(correction, truth - ctm, 0)[0].clamp(0, 1))
+        return history
 
 
 class Shared(nn.Module):
