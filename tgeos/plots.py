@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tgeos.data import regions
+from tgeos.data.ensemble import is_relative
 from tgeos.data.grid import spacing, wraps
 from tgeos.data.storage import PathLike
 
@@ -50,10 +51,13 @@ def typeset(name: object) -> str:
 
 def label(field: xr.DataArray) -> str:
     """An axis label from a variable's name and units."""
-    units = field.attrs.get("units")
-    if not (field.name and units):
-        return typeset(field.name or units or "")
-    return f"{typeset(field.name)} ({typeset(units)})"
+    name, unit = typeset(field.name or ""), units(field)
+    return f"{name} ({unit})" if name and unit else name or unit
+
+
+def units(field: xr.DataArray) -> str:
+    """A variable's units, which say so if it is a change from the base run."""
+    return ("change, " if is_relative(field) else "") + typeset(field.attrs.get("units", ""))
 
 
 def month_name(month: Any) -> str:
@@ -72,12 +76,13 @@ def panel_axes(
 
 def legend_above(figure: Figure) -> None:
     """One legend for all panels, where it hides no data."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     columns = int(14 * figure.get_figwidth() / (5 + max(map(len, entries), default=0)))
-    figure.legend(entries.values(), entries, loc="outside upper center", ncols=max(columns, 1))
+    handles, labels = list(entries.values()), list(entries)
+    figure.legend(handles, labels, loc="outside upper center", ncols=max(columns, 1))
 
 
 def write_scores(ax: Axes, scores: Mapping[str, float]) -> None:
@@ -234,7 +239,7 @@ def _mark_degrees(ax: Any) -> None:
         ticks = MaxNLocator(4, steps=[1, 2, 3, 5, 10]).tick_values(low, high)
         ticks = ticks[(ticks > low) & (ticks < high)]
         signed = (ticks + 180) % 360 - 180
-        axis.set_ticks(ticks, [f"{abs(tick):g}°{letters[int(tick < 0)]}" for tick in signed])
+        axis.set_ticks(ticks, [f"{abs(t):g}°{letters[int(t < 0)] if t else ''}" for t in signed])
         axis.set_visible(True)
 
 

@@ -29,7 +29,7 @@ def quantile(stats: xr.DataArray, q: ArrayLike, method: str = "pchip") -> xr.Dat
     """
     levels = _labelled(q, "quantile")
     if not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(f"q is {q}; expected shares from 0 to 1.")
+        raise ValueError(f"q is {levels.values}; expected shares from 0 to 1.")
     return _evaluate(stats, levels, method, inverse=False).assign_attrs(stats.attrs)
 
 
@@ -126,7 +126,7 @@ class _Interpolation:
         return [np.choose(segment, part) for part in (self.order[:4], self.steps, *self.cubic)]
 
 
-def _rise(cubic: list[np.ndarray], along: np.ndarray) -> np.ndarray:
+def _rise(cubic: list[np.ndarray], along: np.ndarray | float) -> np.ndarray:
     return ((cubic[0] * along + cubic[1]) * along + cubic[2]) * along
 
 

@@ -14,8 +14,8 @@ def scenario_distances(fields: xr.Dataset, scenario: str, others: Sequence[str])
 
     It runs over every value of every variable, except where one of these runs has a NaN.
     """
-    values = fields.sel(scenario=[scenario, *others]).to_dataarray().astype(float)
-    values = values.transpose("scenario", ...).values.reshape(1 + len(others), -1)
+    runs = fields.sel(scenario=[scenario, *others]).to_dataarray().astype(float)
+    values = runs.transpose("scenario", ...).values.reshape(1 + len(others), -1)
     values = values[:, ~np.isnan(values).any(axis=0)]
     if not values.size:
         raise ValueError(f"There is no cell that {scenario} and all the other runs cover.")
