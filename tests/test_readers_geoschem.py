@@ -139,6 +139,12 @@ def snapshots(path):
         file["SpeciesConcVV_O3"].averaging_method = "instantaneous"
 
 
+def unwritten(path):
+    with netCDF4.Dataset(path, "a") as file:
+        file.renameVariable("SpeciesConcVV_O3", "other")
+        file.createVariable("SpeciesConcVV_O3", "f4", file["other"].dimensions).units = VMR
+
+
 FEBRUARY = days("2017-02")
 BAD_FILES = {
     "truncated, or": lambda to: cut(output(to, FEBRUARY, ozone(1))),
@@ -148,6 +154,7 @@ BAD_FILES = {
     "no units": lambda to: output(to, FEBRUARY, {"SpeciesConcVV_O3": ("", 1)}),
     "another grid": lambda to: output(to, FEBRUARY, ozone(1), lon=LON + 0.625),
     "no values at 2017-02": lambda to: output(to, FEBRUARY, ozone(1e24)),
+    "has no values": lambda to: unwritten(output(to, FEBRUARY, ozone(1))),
     "duplicate": lambda to: write(to / "GEOSChem.SpeciesConc.20170201.nc", days()[-1:], ozone(1)),
 }
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import netCDF4
@@ -102,7 +103,8 @@ def times(file: netCDF4.Dataset) -> pd.DatetimeIndex:
     if not (np.abs(numbers := coordinate(time)) < 1e30).all():
         raise ValueError("some time steps were never written. Did the run stop early?")
     dates = netCDF4.num2date(numbers, time.units, getattr(time, "calendar", "standard"))
-    return pd.DatetimeIndex([date.isoformat() for date in np.ravel(np.asarray(dates))]).round("min")
+    exact = np.array([date.isoformat() for date in np.ravel(np.asarray(dates))], "M8[s]")
+    return pd.DatetimeIndex((exact + np.timedelta64(30, "s")).astype("M8[m]"))
 
 
 def map_variables(file: netCDF4.Dataset) -> dict[str, netCDF4.Variable]:
@@ -119,21 +121,27 @@ def read(variable: netCDF4.Variable, **index: int | slice) -> np.ndarray:
     picks = {dim: index.get(dim, slice(None)) for dim in variable.dimensions}
     left = [_AXES.get(dim.lower(), dim) for dim, pick in picks.items() if isinstance(pick, slice)]
     order = np.argsort([{"time": -1, "lat": 1, "lon": 2}.get(dim, 0) for dim in left])
+    # GEOS-Chem declares no missing values, and masking takes a fifth of the time.
+    declared = {"_FillValue", "missing_value", "valid_range"} & set(variable.ncattrs())
+    variable.set_auto_mask(bool(declared) or variable.dtype.kind != "f")
     values = variable[tuple(picks.values())]
     values = values if values.dtype.kind == "f" else values.astype(float)
-    return np.ma.filled(values, np.nan).transpose(order)
+    values = np.ma.filled(values, np.nan)
+    values[values > 1e36] = np.nan  # netCDF's mark for what was never written
+    return values.transpose(order)
+
+
+@cache
+def _plain(units: str) -> str:
+    units = re.sub(r"[\s^*.]", "", units.lower()).translate(str.maketrans("µμ²³", "uu23"))
+    return re.sub(r"/([a-z]+)(\d?)", lambda per: f"{per[1]}-{per[2] or 1}", units)
 
 
 def unit_factor(variable: netCDF4.Variable, known: Mapping[str, float]) -> float:
     """The factor that `known` lists for a variable's units, however they are spaced."""
-
-    def plain(units: str) -> str:
-        units = re.sub(r"[\s^*.]", "", units.lower()).translate(str.maketrans("µμ²³", "uu23"))
-        return re.sub(r"/([a-z]+)(\d?)", lambda per: f"{per[1]}-{per[2] or 1}", units)
-
     units = str(getattr(variable, "units", "")).strip()
-    factors = {plain(name): factor for name, factor in known.items()}
-    if plain(units) not in factors:
+    factors = {_plain(name): factor for name, factor in known.items()}
+    if _plain(units) not in factors:
         found = f"the unknown units {units!r}" if units else "no units"
         raise ValueError(f"{variable.name} has {found}; expected one of: {', '.join(known)}.")
-    return factors[plain(units)]
+    return factors[_plain(units)]

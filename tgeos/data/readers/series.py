@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import dask
 import dask.array
+import dask.bag
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -57,7 +58,7 @@ def surface_series(
         if collection and not scan(paths[0]) and not scan(paths[-1]):
             continue
         parts = defaultdict(list)
-        for found in compute([dask.delayed(partial(scan, path))() for path in paths]):
+        for found in compute(dask.bag.from_sequence(paths, partition_size=32).map(scan)):
             for name, part in found.items():
                 parts[name].append(part)
         for name in parts:
@@ -83,10 +84,7 @@ def _scan(path: Path, wanted: Wanted) -> dict[str, Part]:
         if not (names := [name for name in wanted if name in file.variables]):
             return {}
         times = netcdf.times(file)
-        month = times[0].replace(day=1, hour=0, minute=0)
-        stop = pd.Timestamp(getattr(file, "simulation_end_date_and_time", "2200-01-01").rstrip("z"))
-        opens_month = times[0].day == 1 or f"{month:%Y%m%d}" in path.name
-        lone_step = MONTH if opens_month and (stop - month).days >= 28 else DAY
+        lone_step = _lone_step(file, path, times[0]) if times.size == 1 else DAY
         parts = {}
         for name in reversed(names):  # so that the first of two names for one thing wins
             variable, (ours, units) = file[name], wanted[name]
@@ -94,6 +92,14 @@ def _scan(path: Path, wanted: Wanted) -> dict[str, Part]:
             snapshots = getattr(variable, "averaging_method", "") == "instantaneous"
             parts[ours] = Part(path, name, factor, level, times, axes, snapshots, lone_step)
         return parts
+
+
+def _lone_step(file: netCDF4.Dataset, path: Path, time: pd.Timestamp) -> int:
+    """A single time step is a monthly mean if it opens a month that the run completed."""
+    month = time.replace(day=1, hour=0, minute=0)
+    stop = pd.Timestamp(getattr(file, "simulation_end_date_and_time", "2200-01-01").rstrip("z"))
+    opens_month = time.day == 1 or f"{month:%Y%m%d}" in path.name
+    return MONTH if opens_month and (stop - month).days >= 28 else DAY
 
 
 def _surface(file: netCDF4.Dataset, variable: netCDF4.Variable) -> dict[str, int]:
@@ -114,7 +120,7 @@ def _join(parts: list[Part], start: Date, end: Date) -> xr.DataArray:
     first, chunks, owners = parts[0], [], []
     stamps: list[np.ndarray] = []
     begin, stop = np.datetime64(start or "1800"), np.datetime64(end or "2200")
-    for part in sorted(parts, key=lambda part: part.times[0]):
+    for part in sorted(parts, key=lambda part: part.times.values[0]):
         kept = np.flatnonzero((part.times.values >= begin) & (part.times.values < stop))
         if not kept.size:
             continue
