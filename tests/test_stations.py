@@ -81,6 +81,7 @@ def test_units_are_converted_and_fill_values_are_gaps(tmp_path):
             {},
             "A has more than one position",
         ),
+        ("A,2021-05-01 00:00,23,113,1\na,2021-05-01 01:00,23,113,2", {}, "spell it one way"),
         ("A,2021-05-01 00:00,113,23,1", {}, "A has no valid lat"),
         ("A,01/05/2021 00:00,23,113,1", {}, "line 2.*time_format"),
         ("A,2021-05-01 00:30,23,113,1", {}, "whole hour"),

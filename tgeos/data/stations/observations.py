@@ -60,6 +60,12 @@ def read_stations(
         raise ValueError(f"Duplicate time {first.time} UTC at station {first.station}: {where}.")
     places = rows if sites is None else _with_positions(_table(sites), sites)
     position = _positions(places, np.unique(rows.station))
+    for _, together in position.groupby(["lat", "lon"]):
+        if len(together) > 1 and rows.time[rows.station.isin(together.index)].is_unique:
+            raise ValueError(
+                f"The stations {together.index.tolist()} share one position and never an hour. "
+                "If they are one station, spell it one way."
+            )
     names = [name for name in POLLUTANTS if name in rows]
     start, end = rows.time.min(), rows.time.max()
     if (end - start) / pd.Timedelta(hours=1) * len(position) * len(names) > MAX_VALUES:
