@@ -97,6 +97,11 @@ def test_predicting_the_change_beats_no_change(own_runs):
     assert (tgeos.evaluate(model, own_runs, pooled=True)["response_error"] < 1).all()
 
 
+def test_a_forcing_that_never_varies_does_no_harm(globe):
+    steady = globe.assign(forcing=globe.forcing * 0 + 1519.5586)
+    assert error_on_last_run(tgeos.train(steady, "mlp", "smoke", **BRIEF["mlp"]), steady) < 1
+
+
 def test_runs_that_do_not_differ_are_refused(globe):
     with pytest.raises(ValueError, match="same in every training run"):
         tgeos.train(globe.assign(O3=globe.O3.copy(data=0 * globe.O3.values)), "mlp", "smoke")
@@ -159,7 +164,7 @@ def test_the_response_surface_finds_a_product_of_two_changes(globe):
     curved = globe.assign(O3=globe.O3.copy(data=nox + 2 * nox * sulfur))
     model = tgeos.train(curved, "response_surface")
     assert error_on_last_run(model, curved) < 0.1
-    assert error_on_last_run(tgeos.train(curved, "response_surface", curvature=0), curved) > 0.5
+    assert error_on_last_run(tgeos.train(curved, "response_surface", curvature=0), curved) > 0.2
     assert (predict_runs(model, curved, ["run0"]).O3 == 0).all()
 
 

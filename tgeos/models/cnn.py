@@ -34,8 +34,12 @@ class Block(nn.Module):
 class CNN(Rival):
     """Each of the `levels` halves the grid. A step learns from one month of one run."""
 
-    DEFAULTS: ClassVar = {"width": 32, "levels": 3, "learning_rate": 3e-3}
-    BUDGETS: ClassVar = {"smoke": {"steps": 100}, "quick": {"steps": 1000}, "full": {"steps": 4000}}
+    DEFAULTS: ClassVar = {"width": 32, "levels": 2, "learning_rate": 3e-3}
+    BUDGETS: ClassVar = {
+        "smoke": {"steps": 100},
+        "quick": {"steps": 2000},
+        "full": {"steps": 8000, "levels": 3},
+    }
 
     def __init__(
         self, base: Base, change: bool, width: int, levels: int, steps: int, learning_rate: float

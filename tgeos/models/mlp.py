@@ -1,6 +1,6 @@
 """A multilayer perceptron on the paper's features."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -9,11 +9,11 @@ from tgeos.models.core import Base
 
 
 class MLP(CellwiseNetwork):
-    DEFAULTS: ClassVar = {"width": 256, "depth": 4, "learning_rate": 2e-3}
+    DEFAULTS: ClassVar = {"width": 128, "depth": 4}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 150, "batch": 128},
-        "quick": {"steps": 2000, "batch": 256},
-        "full": {"steps": 18000, "batch": 256},
+        "quick": {"steps": 3500, "batch": 256},
+        "full": {"steps": 17_000, "batch": 512},
     }
 
     def __init__(
@@ -31,6 +31,11 @@ class MLP(CellwiseNetwork):
         self.layers = nn.Sequential()
         for outputs in [width] * (depth - 1) + [self.output_count]:
             self.layers.extend([nn.GELU(), nn.Linear(width, outputs)])
+
+    @classmethod
+    def settings(cls, profile: str, **options: Any) -> dict[str, Any]:
+        rate = {"learning_rate": 1.5e-3 if options.get("change") else 4e-3}
+        return super().settings(profile, **rate | options)
 
     def regress(self, windows: Tensor) -> Tensor:
         return self.layers(self.embed(self.features(windows)))

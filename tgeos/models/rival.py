@@ -107,7 +107,8 @@ class Rival(Core):
             inputs[index] = values = self._inputs(run.to(device), forcing[index], slice(None))
             moments += torch.stack([values.mean((0, 1, 2)), values.square().mean((0, 1, 2))])
         mean, square = moments / count
-        deviation = _nonzero((square - mean**2).clamp(min=0).sqrt())
+        deviation = (square - mean**2).sqrt()
+        deviation = deviation.where(deviation > 0.01, 1)  # less is a constant's rounding error
         sources = self.unit.shape[1]
         deviation[:sources] *= max(1, sources / SOURCE_WEIGHT) ** 0.5
         self.centre += self.scale * mean

@@ -57,7 +57,7 @@ class RandomForest(Trees):
     BUDGETS: ClassVar = {
         "smoke": {"rows": 6000, "trees": 8},
         "quick": {"rows": 60_000, "trees": 24},
-        "full": {"rows": 250_000, "trees": 40},
+        "full": {"rows": 200_000, "trees": 56},
     }
 
     def __init__(
@@ -94,11 +94,11 @@ class RandomForest(Trees):
 class LightGBM(Trees):
     """A booster of `trees` trees for each output."""
 
-    DEFAULTS: ClassVar = {"feature_share": 0.1, "leaves": 63, "learning_rate": 0.15}
+    DEFAULTS: ClassVar = {"feature_share": 0.2, "leaves": 63, "learning_rate": 0.15}
     BUDGETS: ClassVar = {
         "smoke": {"rows": 4000, "trees": 12, "leaves": 15, "learning_rate": 0.3},
-        "quick": {"rows": 60_000, "trees": 100},
-        "full": {"rows": 300_000, "trees": 200},
+        "quick": {"rows": 30_000, "trees": 55, "leaves": 31, "learning_rate": 0.2},
+        "full": {"rows": 150_000, "trees": 105},
     }
 
     def __init__(
