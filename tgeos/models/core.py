@@ -116,6 +116,9 @@ class Core(torch.nn.Module):
         """Learn from tensors on the CPU, drawing random numbers from torch only."""
         raise NotImplementedError
 
+    def prepare(self) -> None:
+        """Work out ahead of any request whatever can be. Called after `fit` and after loading."""
+
     def forward(self, emissions: Tensor, forcing: Tensor, months: Tensor) -> Tensor:
         """One scenario's outputs (month, output, lat, lon), in physical units.
 

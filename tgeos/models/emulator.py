@@ -96,7 +96,7 @@ class Emulator:
                 on_device = _on_device(inputs)
                 core: Any = self.core
                 bands = (
-                    core.with_interval(*on_device, interval, 0) if interval else [core(*on_device)]
+                    core.with_interval(*on_device, interval) if interval else [core(*on_device)]
                 )
             for band, values in zip(outputs, bands, strict=True):
                 band[:, index] = values.unflatten(1, (len(self.targets), -1)).transpose(0, 1)
@@ -257,7 +257,7 @@ def train(
         core = kind(Base.from_run(base), **settings).to(best_device())
         history = pd.DataFrame(core.fit(runs))
     reference = base.merge(coverage.summarise(runs), combine_attrs="override")
-    core.eval().requires_grad_(False)
+    core.eval().requires_grad_(False).prepare()
     return Emulator(name, settings, time.perf_counter() - start, names, history, reference, core)
 
 
@@ -268,6 +268,6 @@ def restore(
     with seeded(0):  # building a network draws numbers, which must not be the caller's
         core = core_class(name)(Base.from_run(reference), **settings)
     core.load_state_dict(weights)
-    core.to(best_device()).eval().requires_grad_(False)
+    core.to(best_device()).eval().requires_grad_(False).prepare()
     history = pd.DataFrame(description["history"])
     return Emulator(**description | {"history": history}, reference=reference, core=core)

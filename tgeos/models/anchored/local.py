@@ -16,7 +16,7 @@ class Fit(NamedTuple):
     coefficients: Tensor  # by basis and statistic
     root: Tensor  # the lower triangle of the root of the coefficients' covariance
     spread: Tensor  # by statistic: the unit of the standard deviation
-    errors: Tensor  # by run and statistic, each run left out in turn
+    errors: Tensor  # by run and statistic, each run left out in turn with its likes
     z: Tensor  # those errors over the standard deviations that would have been stated
 
 
@@ -49,12 +49,19 @@ def fit(response: Response, truth: Tensor) -> Fit:
     rotated = basis @ root.mT
     coefficients = root.mT @ (rotated.mT @ residual)
     left = residual - basis @ coefficients
-    freedom = 1 - rotated.square().sum(-1, keepdim=True)
     misfit = (left * residual).sum(-2, keepdim=True) + _LEAST_MISFIT
-    others = (misfit - left.square() / freedom).clamp(min=_LEAST_MISFIT) / max(runs - 1, 1)
+
+    groups = _with_their_likes(residual)
+    members, group_left = rotated[:, :, groups], left[:, :, groups]
+    inflation = torch.linalg.inv(torch.eye(groups.shape[1]).to(basis) - members @ members.mT)
+    missed = inflation @ group_left
+    others = (misfit - (missed * group_left).sum(-2)).clamp(min=_LEAST_MISFIT)
+    variances = inflation[..., 0, :1] * others / max(runs - groups.shape[1], 1)
+    errors, z = (
+        -missed[..., 0, :] / weight.permute(1, 3, 0, 2),
+        missed[..., 0, :] / variances.sqrt(),
+    )
     missing = truth.isnan().permute(1, 3, 0, 2)
-    errors = -left / freedom / weight.permute(1, 3, 0, 2)
-    z = left / (freedom * others).sqrt()
     parts = (
         coefficients,
         root[(..., *torch.tril_indices(rank, rank))],
@@ -88,3 +95,12 @@ def _whitened(response: Response, truth: Tensor) -> tuple[Tensor, Tensor, Tensor
     basis = response.basis * weight * truth.isfinite().any(2, keepdim=True)
     residual = (truth - response.change).nan_to_num() * weight
     return basis.permute(1, 3, 0, 2), residual.permute(1, 3, 0, 2), weight
+
+
+def _with_their_likes(residual: Tensor) -> Tensor:
+    """Each run, then up to two whose residuals resemble its own: other years of its pathway, say.
+    Left in, they would make the run look easier to predict than a new one is."""
+    by_run = residual.movedim(2, 0).flatten(1)
+    unit = torch.nn.functional.normalize(by_run)
+    likeness = (unit @ unit.T).abs().fill_diagonal_(2)
+    return likeness.topk(min(3, 1 + len(unit) // 6)).indices

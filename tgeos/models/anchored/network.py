@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from tgeos.models.anchored.transport import DILATIONS, RANGES, carry
+from tgeos.models.anchored.transport import DILATIONS, RANGES, Mixing, carry
 from tgeos.models.core import Base, Cells
 
-_NOISE_FEATURES = 4
+_NOISE_FEATURES = 8
+_TRACE = 1e-3  # of a typical flux: below this, a change is no longer measured in proportion
 
 
 class Setting(NamedTuple):
@@ -17,10 +18,11 @@ class Setting(NamedTuple):
 
     attention: Tensor  # (stage, axis, 3, lat, lon)
     reach: Tensor  # (range, head, channel, cell)
+    sides: Tensor  # (side, axis, channel, cell)
     context: Tensor  # (feature, cell)
 
     def at(self, cells: Cells) -> "Setting":
-        return Setting(self.attention, self.reach[..., cells], self.context[..., cells])
+        return Setting(self.attention, *(part[..., cells] for part in self[1:]))
 
 
 class Response(NamedTuple):
@@ -42,13 +44,13 @@ class Dense(nn.Linear):
 class Network(nn.Module):
     curved: Tensor  # whether the response may be other than linear in the emissions
 
-    def __init__(
-        self, base: Base, channels: int, descriptors: int, width: int, heads: int, rank: int
-    ) -> None:
+    def __init__(self, base: Base, descriptors: int, width: int, heads: int, rank: int) -> None:
         super().__init__()
         self.wraps, self.relative = base.wraps, base.relative_emissions
         self.targets, self.parts = len(base.targets), [len(base.stats), rank, _NOISE_FEATURES]
-        signals = heads * channels + len(base.forcing)
+        self.mixing = Mixing(base)
+        self.channels = channels = len(self.mixing.members)
+        signals = (heads + 2) * channels + len(base.forcing)
         self.register_buffer("curved", torch.tensor(True))
         self.attention = nn.Sequential(
             nn.Conv2d(descriptors, 16, 1),
@@ -79,19 +81,22 @@ class Network(nn.Module):
         described = self.describe(descriptors.flatten(1)[:, cells])
         shifts = self.shift_ranges(described).unflatten(0, self.ranges.shape)
         shares = (self.ranges[..., None] + shifts).softmax(0)
-        arriving = torch.stack(carry(reference, attention, self.wraps, cells))
-        level = (shares * arriving[:, None]).sum(0) + 1e-3
+        ranges, sides = carry(reference, attention, self.wraps, cells)
+        level = (shares * torch.stack(ranges)[:, None]).sum(0) + _TRACE
+        contrast = sides.flip(0) / (2 * (sides.mean(0) + _TRACE).square())
         context = self.context(torch.cat([described, 0.5 * level.log().flatten(0, 1)]))
-        return Setting(attention, shares / level, context)
+        return Setting(attention, shares / level, contrast.contiguous(), context)
 
     def forward(self, change: Tensor, forcing: Tensor, setting: Setting, cells: Cells) -> Response:
         """Respond to changes (run, channel, lat, lon) and (run, name) from the base run."""
-        stages = carry(change, setting.attention, self.wraps, cells)
+        stages, sides = carry(change, setting.attention, self.wraps, cells)
         arriving = stages[0][:, None] * setting.reach[0]
         for stage, reach in zip(stages[1:], setting.reach[1:], strict=True):
             arriving.addcmul_(stage[:, None], reach)
+        # Which side changes more matters to the extremes, as they come with one day's wind.
+        tilt = sides[1] * setting.sides[1] - sides[0] * setting.sides[0]
         drivers = forcing[..., None].expand(-1, -1, arriving.shape[-1])
-        signals = torch.cat([arriving.flatten(1, 2), drivers], 1)
+        signals = torch.cat([arriving.flatten(1, 2), tilt.flatten(1, 2), drivers], 1)
 
         # Every feature is a change times a slope, which depends on the place and on the regime.
         first, second, slope = setting.context.chunk(3)

@@ -1,6 +1,7 @@
 """From sources to the precursors that reach a cell. Everything here is linear in the emissions."""
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,13 @@ from tgeos.models.core import Base, Cells
 
 DILATIONS = (1, 1, 2, 4, 8, 12)  # in cells: together they reach 28
 RANGES = len(DILATIONS) + 1
+_SIDE_RANGE, _SIDE_CELLS = 3, 3
 _MAX_FAMILIES = 12  # further ones share channels
+
+
+class Carried(NamedTuple):
+    ranges: list[Tensor]  # (…, channel, cell), from the cell's own emissions to the farthest spread
+    sides: Tensor  # (side, …, axis, channel, cell)
 
 
 class Mixing(nn.Module):
@@ -56,17 +63,30 @@ def mix(weights: Tensor, emissions: Tensor) -> Tensor:
     return (weights @ emissions.flatten(1)).unflatten(1, emissions.shape[1:])
 
 
-def carry(fields: Tensor, attention: Tensor, wraps: bool, cells: Cells) -> list[Tensor]:
-    """Spread fields (…, lat, lon) ever further, and return (…, cell) at each range.
+def carry(fields: Tensor, attention: Tensor, wraps: bool, cells: Cells) -> Carried:
+    """Spread fields (…, lat, lon) ever further, and read them off at some cells.
 
     `attention` is (stage, axis, 3, lat, lon): what a cell takes from itself and from either side.
     """
-    stages = [fields.flatten(-2)[..., cells]]
+    stages = [fields]
     for dilation, (meridional, zonal) in zip(DILATIONS, attention, strict=True):
         fields = _Blend.apply(fields, meridional, -2, dilation, False)
         fields = _Blend.apply(fields, zonal, -1, dilation, wraps)
-        stages.append(fields.flatten(-2)[..., cells])
-    return stages
+        stages.append(fields)
+    around = _around(*fields.shape[-2:], wraps, fields.device)[..., cells]
+    sides = stages[_SIDE_RANGE].flatten(-2).index_select(-1, around.flatten())
+    ranges = [stage.flatten(-2)[..., cells] for stage in stages]
+    return Carried(ranges, sides.unflatten(-1, around.shape).movedim((-3, -2), (-3, 0)))
+
+
+@cache
+def _around(height: int, width: int, wraps: bool, device: torch.device) -> Tensor:
+    """The index (axis, side, cell) of the cell some way off on each side of each cell."""
+    rows, columns = torch.arange(height)[:, None], torch.arange(width)
+    steps = torch.tensor([-_SIDE_CELLS, _SIDE_CELLS])[:, None, None]
+    across = (columns + steps) % width if wraps else (columns + steps).clamp(0, width - 1)
+    along = (rows + steps).clamp(0, height - 1)
+    return torch.stack([along * width + columns, rows * width + across]).flatten(2).to(device)
 
 
 class _Blend(torch.autograd.Function):
