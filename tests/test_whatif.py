@@ -105,8 +105,8 @@ def test_intervals_follow_the_held_out_errors_of_the_regional_mean(model):
     air = air.assign({f"{name}_margin": margin for name in model.targets})
     table = whatif.regional_means(air, Known()).loc["PM25"]
     half = (table.change_high - table.change).xs("area", level="weighting")
-    assert half["C"] == pytest.approx(3 + 1.812 * 0.1 * 19, rel=1e-3)
-    assert half["all"] == pytest.approx(0, abs=1e-6)  # the errors cancel in this mean
+    assert half["C"] == pytest.approx(np.hypot(3, 1.812 * 0.1 * 19), rel=1e-3)
+    assert half["all"] == pytest.approx(3)  # the runs' errors cancel in this mean
 
 
 def test_the_anchored_model_end_to_end(anchored):

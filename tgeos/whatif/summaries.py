@@ -107,7 +107,12 @@ def in_months(data: xr.Dataset, months: Months) -> xr.Dataset:
 def _half_width(
     air: xr.Dataset, name: str, held_out: xr.Dataset, weights: xr.DataArray
 ) -> xr.DataArray:
-    """Half the interval of a regional mean, from the held-out runs' errors in that same mean."""
+    """Half the interval of a regional mean: the cells' margins, widened by the held-out runs'
+    relative error in that same mean.
+
+    The margins are taken not to cancel. They do for the training runs, whose changes are patchy,
+    but a plan's error is much the same in neighbouring cells and months.
+    """
 
     def mean(field: xr.DataArray) -> xr.DataArray:
         return _mean(period_mean(field), weights)
@@ -117,12 +122,9 @@ def _half_width(
 
     margin, change = air[f"{name}_margin"], air[name].diff("case").squeeze("case", drop=True)
     error = typical(mean(held_out[name]))
-    # The cells' margins count as far as their errors did not cancel in the mean.
-    scattered = mean(margin) * error / mean(typical(held_out[name])).clip(min=1e-30)
-    # Cells know little of an error that they all share, which grows with the change.
     relative = error / typical(mean(abs(held_out[f"{name}_change"]))).clip(min=1e-30)
     t = stats.t.ppf((1 + margin.interval) / 2, held_out.sizes["run"])
-    return scattered + t * relative * mean(abs(change))
+    return (mean(margin) ** 2 + (t * relative * mean(abs(change))) ** 2) ** 0.5
 
 
 def _mean(field: xr.DataArray, weights: xr.DataArray) -> xr.DataArray:
