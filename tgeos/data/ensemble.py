@@ -45,11 +45,8 @@ def save_ensemble(ensemble: xr.Dataset, path: PathLike) -> None:
     with atomic(path) as draft:
         if draft.suffix == ".zarr":
             checked.to_zarr(draft, zarr_format=2)
-            return
-        try:
+        else:
             checked.to_netcdf(draft, engine="netcdf4")
-        except RuntimeError as error:  # HDF5's only word for a write that failed
-            raise OSError(f"Could not write {path}. Is the disk full?") from error
 
 
 def target_names(ensemble: xr.Dataset) -> list[str]:
@@ -106,7 +103,7 @@ def check_ensemble(ensemble: xr.Dataset, splits: Sequence[str] = SPLITS) -> xr.D
         size = ensemble.nbytes / 1e9
         raise ValueError(f"The ensemble holds {size:.0f} GB; the limit is {MAX_GIGABYTES} GB.")
     _check_dimensions(ensemble)
-    ensemble = _with_text_labels(ensemble)
+    ensemble = with_text_labels(ensemble)
     _check_labels(ensemble)
     order = ("scenario", "month", "source", "stat", "lat", "lon")
     ensemble = ensemble.transpose(*order, ...).load()
@@ -152,7 +149,7 @@ def _check_dimensions(ensemble: xr.Dataset) -> None:
             raise ValueError(f"`{name}` has no `units`; expected one such as 'ug m-3'.")
 
 
-def _with_text_labels(ensemble: xr.Dataset) -> xr.Dataset:
+def with_text_labels(ensemble: xr.Dataset) -> xr.Dataset:
     """Make every label a text coordinate. `province` then travels with the emissions."""
     if "province" in ensemble.variables and ensemble.province.dtype.kind in "iuf":
         codes, attrs = ensemble.province, ensemble.province.attrs

@@ -16,6 +16,7 @@ from filelock import FileLock
 
 PathLike = str | os.PathLike[str]
 ROOT = Path(__file__).parents[2]
+_LAST_BYTES = 2**16
 
 
 def cache_folder() -> Path:
@@ -31,12 +32,18 @@ def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a draft file or folder to write, which takes the place of `path` once it is whole."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".draft-{path.name}-") as scratch:
         draft = Path(scratch) / path.name
-        yield draft
+        try:
+            yield draft
+        except (OSError, RuntimeError) as error:
+            # HDF5 reports a full disk as "HDF error", or even as a lack of permission.
+            if shutil.disk_usage(scratch).free > _LAST_BYTES:
+                raise
+            raise OSError(f"Cannot write {path}: the disk is full.") from error
         if path.is_dir() and draft.is_dir():
             # A folder cannot be renamed over another, so the old one steps aside first.
-            old = path.rename(path.with_name(f"{path.name}.old{Path(scratch).name}"))
+            old = path.rename(path.with_name(f"replaced{Path(scratch).name}"))
             draft.rename(path)
             shutil.rmtree(old)
         else:
@@ -62,6 +69,8 @@ def cached(name: str, key: object, write: Callable[[Path], object]) -> Path:
         ) from error
     with lock:
         if not path.exists():
+            for abandoned in path.parent.glob(f".draft-{path.name}-*"):  # by a job that was killed
+                shutil.rmtree(abandoned)
             with atomic(path) as draft:
                 write(draft)
     return path

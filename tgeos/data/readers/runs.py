@@ -14,9 +14,9 @@ from tqdm.auto import tqdm
 from tgeos.data.ensemble import (
     EMISSION_DIMS,
     FORMAT,
-    _with_text_labels,
     check_ensemble,
     save_ensemble,
+    with_text_labels,
 )
 from tgeos.data.grid import match_grid
 from tgeos.data.readers import inventory, maps
@@ -121,7 +121,7 @@ def _shared_fields(setup: Config, like: xr.Dataset) -> xr.Dataset:
         shared["population"] = maps.read_population(setup.population, like, like.year.values[0])
     if setup.province:
         shared["province"] = maps.read_provinces(setup.province, like)
-    return _with_text_labels(shared)  # `scale` finds provinces by name
+    return with_text_labels(shared)  # `scale` finds provinces by name
 
 
 def _weather(setup: Config, folder: Path, like: xr.Dataset) -> xr.Dataset:

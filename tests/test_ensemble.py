@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import tgeos
+from tgeos.data import cell_area, check_ensemble, monthly_statistics, region_mask
+from tgeos.data.grid import match_grid, wraps
+from tgeos.data.totals import family_emissions, tonnes
+
+
+def with_value(ens, name, value):
+    spoilt = ens.copy(deep=True)
+    spoilt[name].values[1].flat[5] = value
+    return spoilt
+
+
+def with_attrs(ens, name, **attrs):
+    return ens.assign({name: ens[name].assign_attrs(attrs)})
+
+
+FAULTS = {
+    r"`emissions` has dimensions.*expected": lambda e: e.assign(emissions=e.emissions.sum("month")),
+    r"`PM25` has dimensions.*stat": lambda e: e.assign(PM25=e.PM25.isel(stat=0, drop=True)),
+    r"`emissions` has units 't'.*kg m-2 s-1": lambda e: with_attrs(e, "emissions", units="t"),
+    r"`O3` has no `units`": lambda e: with_attrs(e, "O3", units=""),
+    r"`emissions` in scenario run A holds NaN": lambda e: with_value(e, "emissions", np.nan),
+    r"`emissions` in scenario run A is negative": lambda e: with_value(e, "emissions", -1),
+    r"`O3` in scenario run A is negative": lambda e: with_value(e, "O3", -9999),
+    r"`O3` in scenario run A is infinite": lambda e: with_value(e, "O3", np.inf),
+    r"`O3` in scenario today is not zero": lambda e: with_attrs(e, "O3", relative_to_base=1),
+    r"base run is missing.*'today'": lambda e: e.drop_sel(scenario="today"),
+    r"`tgeos_format` is 2; expected 1": lambda e: e.assign_attrs(tgeos_format=2),
+    r"`origin` is missing": lambda e: e.assign_attrs(origin=""),
+    r"`split` is missing": lambda e: e.drop_vars("split"),
+    r"`split` holds \['dev'\]": lambda e: e.assign_coords(split=("scenario", ["dev"] * 8)),
+    r"`month` holds \[0\]": lambda e: e.assign_coords(month=[0, 1]),
+    r"`scenario` needs .* a different label": lambda e: e.isel(scenario=[0, 1, 1]),
+    r"`lon` is not evenly spaced": lambda e: e.isel(lon=[0, 1, 2, 5]),
+    r"There is no target": lambda e: e[["emissions"]],
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_faulty_file_is_refused_by_name(own_runs, tmp_path, message):
+    FAULTS[message](own_runs).drop_encoding().to_netcdf(tmp_path / "runs.nc")
+    with pytest.raises(ValueError, match=rf"runs\.nc.*{message}"):
+        tgeos.open_ensemble(tmp_path / "runs.nc")
+
+
+@pytest.mark.parametrize("name", ["我的 runs.nc", "runs.zarr"])
+def test_an_ensemble_opens_as_it_was_saved(smoke, tmp_path, name):
+    part = smoke.isel(scenario=[0, 1], month=[0], source=slice(3))
+    for _ in range(2):  # the second time over the first
+        tgeos.save_ensemble(part, tmp_path / name)
+    xr.testing.assert_identical(tgeos.open_ensemble(tmp_path / name), part)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_cut_off_file_is_named(own_runs, tmp_path):
+    path = tmp_path / "runs.nc"
+    tgeos.save_ensemble(own_runs, path)
+    path.write_bytes(path.read_bytes()[:3000])
+    with pytest.raises(ValueError, match=r"Cannot open .*runs\.nc"):
+        tgeos.open_ensemble(path)
+
+
+def test_an_oversized_ensemble_is_refused_unread(own_runs):
+    huge = own_runs.emissions.variable[:, :, :, 0, 0].set_dims(
+        {"x": 10**9, "scenario": 8, "month": 2, "source": 5}
+    )
+    with pytest.raises(ValueError, match="the limit is 64 GB"):
+        check_ensemble(own_runs.assign(extra=huge))
+
+
+def test_dimensions_may_come_in_any_order(own_runs):
+    xr.testing.assert_identical(check_ensemble(own_runs.transpose()), check_ensemble(own_runs))
+
+
+def test_coded_provinces_get_their_names(own_runs):
+    codes = (own_runs.lat > 30) + xr.zeros_like(own_runs.lon, dtype=int) + 1
+    codes.attrs = {"flag_values": [1, 2], "flag_meanings": "South North"}
+    emissions = check_ensemble(own_runs.assign(province=codes)).emissions
+    assert (region_mask(emissions, "north") == (own_runs.lat > 30)).all()
+
+
+def test_monthly_statistics_of_known_days():
+    days = xr.DataArray([9.0, 1, 3, 2, 5], dims="time")
+    assert monthly_statistics(days).values.tolist() == [4, 1, 2, 3, 5, 9]
+
+
+def test_a_global_grid_wraps_and_has_the_area_of_the_earth():
+    grid = xr.Dataset(coords={"lat": np.arange(-90, 91, 2), "lon": np.arange(-180, 180, 2.5)})
+    assert wraps(grid) and not wraps(grid.isel(lon=slice(100)))
+    assert cell_area(grid).sum() == pytest.approx(5.1006e14, rel=1e-4)
+
+
+def test_longitudes_match_in_either_convention():
+    like = xr.DataArray([[1, 2, 3, 4]], {"lat": [0], "lon": [-180, -90, 0, 90]})
+    other = xr.DataArray([[3, 4, 1, 2]], {"lat": [1e-13], "lon": [0, 90, 180, 270]})
+    xr.testing.assert_equal(match_grid(other, like, "it"), like)
+
+
+def test_the_sandbox_emits_the_published_totals(smoke):
+    flux = family_emissions(smoke.emissions.sel(scenario="base"))
+    teragrams = (tonnes(flux).sum(["month", "lat", "lon"]) / 1e6).to_series().to_dict()
+    published = {"SO2": 10.5, "NOx": 21.98, "VOC": 28.62, "NH3": 10.27, "CO": 136.2, "PM": 7.62}
+    assert teragrams == pytest.approx(published, rel=0.01)
