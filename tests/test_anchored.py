@@ -95,7 +95,7 @@ def test_the_closed_form_errors_are_those_of_refitting():
     response = Response(*(torch.randn(5, 1, size, 4) for size in (2, 3, 2)))
     truth = torch.randn(5, 1, 2, 4)
     without_first = local.fit(Response(*(part[1:] for part in response)), truth[1:])
-    error = local.predicted_change(response, without_first.coefficients) - truth[0]
+    error = local.predicted_change(response, without_first.coefficients)[0] - truth[0]
     torch.testing.assert_close(local.fit(response, truth).errors[:, 0], error)
     torch.testing.assert_close(-local.held_out_loss(response, truth)[0][0], error)
 

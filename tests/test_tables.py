@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -76,3 +77,14 @@ def test_written_text_is_never_a_formula(tmp_path):
     table = pd.DataFrame({"=x": [-1.5, 2]}, pd.Index(["@sum", "plain"], name="name"))
     write_table(table, tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "name,'=x\n'@sum,-1.5\nplain,2\n"
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["My plan"], ["species", "factor"], ["SO2", 0.5], [None, 0.8]):
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("A3:A4")
+    book.save(tmp_path / "plan.xlsx")
+    table = read_table(tmp_path / "plan.xlsx", ["species", "factor"], 1)
+    assert table.to_dict("list") == {"species": ["SO2", "SO2"], "factor": ["0.5", "0.8"]}

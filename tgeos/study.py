@@ -39,7 +39,7 @@ class Study:
         self.out = output_folder(notebook, parameters | {"profile": self.profile})
         self._sources: dict[str, str] = {}
         self._files: list[str] = []
-        self._emulators: dict[str, Emulator] = {}
+        self._latest: dict[str, Emulator] = {}
         plots.use_style()
 
     @cached_property
@@ -144,15 +144,16 @@ class Study:
     def emulator(self, model: str, **options: Any) -> Emulator:
         """The model trained on this ensemble, from the cache if it can be saved."""
         key = self._key(model, options)
-        if key not in self._emulators:
+        if key not in self._latest:
+            self._latest.clear()  # several large models would not fit in memory
             if core_class(model).saveable:
                 path = cached(
                     f"{model}.safetensors", key, lambda to: self._train(model, options).save(to)
                 )
-                self._emulators[key] = load(path)
+                self._latest[key] = load(path)
             else:
-                self._emulators[key] = self._train(model, options)
-        return self._emulators[key]
+                self._latest[key] = self._train(model, options)
+        return self._latest[key]
 
     def predictions(self, model: str, **options: Any) -> xr.Dataset:
         """The model's answers for runs that it never saw: the test and probe scenarios or, where

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,7 @@ def fingerprint(thing: object) -> str:
     return digest.hexdigest()[:16]
 
 
+@cache  # an edit to a file does not change the code that is already running
 def code_fingerprint(*modules: str) -> str:
     """A short hash of these tgeos modules' code, with all of tgeos that they import."""
     code: dict[str, str] = {}

@@ -8,6 +8,7 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 
 from tgeos.data.storage import PathLike, atomic
@@ -31,8 +32,7 @@ def read_table(path: PathLike, known: Collection[str], max_megabytes: float) -> 
 
     try:
         if path.suffix.lower() in (".xlsx", ".xlsm"):
-            sheet = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
-            rows = sheet.to_numpy().tolist()
+            rows = _first_sheet(path)
         else:
             text = path.read_text(encoding="utf-8-sig")
             top = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
@@ -55,6 +55,18 @@ def read_table(path: PathLike, known: Collection[str], max_megabytes: float) -> 
     if names.duplicated().any():
         raise ValueError(f"{path} has the column {names[names.duplicated()].iloc[0]!r} twice.")
     return table.set_axis(names.tolist(), axis=1).rename_axis("line")
+
+
+def _first_sheet(path: Path) -> list[list[str]]:
+    book = openpyxl.load_workbook(path, data_only=True)
+    sheet = book.worksheets[0]
+    # A cell merged down over several rows holds for each of them; blank would mean something else.
+    for block in list(sheet.merged_cells.ranges):
+        sheet.unmerge_cells(block.coord)
+        for row in range(block.min_row + 1, block.max_row + 1):
+            sheet.cell(row, block.min_col, sheet.cell(block.min_row, block.min_col).value)
+    cells = pd.read_excel(book, engine="openpyxl", header=None, dtype=str, keep_default_na=False)
+    return cells.to_numpy().tolist()
 
 
 def numbers(column: pd.Series, path: PathLike) -> pd.Series:

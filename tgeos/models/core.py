@@ -127,5 +127,6 @@ class Core(torch.nn.Module):
         raise NotImplementedError
 
     def at_cells(self, emissions: Tensor, forcing: Tensor, months: Tensor, cells: Cells) -> Tensor:
-        """The outputs (month, output, cell) of some cells, for a model that has no shortcut."""
-        return self(emissions, forcing, months).flatten(2)[..., cells]
+        """Several scenarios' outputs (scenario, month, output, cell) in some of the cells."""
+        scenarios = zip(emissions, forcing, strict=True)
+        return torch.stack([self(*each, months).flatten(2)[..., cells] for each in scenarios])

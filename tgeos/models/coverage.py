@@ -1,6 +1,9 @@
 """Whether a request lies within what the training runs cover."""
 
 import math
+import warnings
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import torch
@@ -10,6 +13,7 @@ from torch import Tensor
 
 from tgeos.data.sources import family
 from tgeos.models.core import Runs
+from tgeos.models.inputs import Request
 
 BLOCKS = 12  # levels are compared in up to 12 × 12 blocks of cells
 LEVEL_MARGIN = 0.1  # of a block's largest training value
@@ -21,7 +25,7 @@ class ExtrapolationWarning(UserWarning):
 
 
 def block_means(emissions: Tensor) -> np.ndarray:
-    """Emissions (month, source, lat, lon) reduced to (month, source, block)."""
+    """Emissions (…, lat, lon) reduced to (…, block)."""
 
     def averaging(cells: int) -> Tensor:
         block = torch.arange(cells) // math.ceil(cells / BLOCKS)
@@ -29,7 +33,8 @@ def block_means(emissions: Tensor) -> np.ndarray:
         return members / members.sum(0)
 
     rows, columns = (averaging(size) for size in emissions.shape[-2:])
-    return ((emissions @ columns).mT @ rows).flatten(2).cpu().numpy()
+    bands = torch.bmm(rows.T.expand(emissions[..., 0, 0].numel(), -1, -1), emissions.flatten(0, -3))
+    return (bands @ columns).mT.reshape(*emissions.shape[:-2], -1).numpy()
 
 
 def summarise(runs: Runs) -> xr.Dataset:
@@ -45,9 +50,27 @@ def summarise(runs: Runs) -> xr.Dataset:
     )
 
 
-def outside(known: xr.Dataset, emissions: Tensor, forcing: Tensor, months: Tensor) -> list[str]:
-    """A phrase for each way in which one scenario leaves the training runs."""
-    blocks, index = block_means(emissions), months.numpy()
+def outside(known: xr.Dataset, request: Request) -> list[list[str]]:
+    """For each scenario, a phrase for each way in which it leaves the training runs."""
+    scenarios = zip(block_means(request.fluxes), request.forcing, strict=True)
+    return [_findings(known, *scenario, request.months.numpy()) for scenario in scenarios]
+
+
+def describe(findings: Iterable[str]) -> str:
+    phrases = "; ".join(dict.fromkeys(findings))
+    return phrases and f"Outside what the training runs cover: {phrases}."
+
+
+def warn(findings: list[list[str]]) -> str:
+    """Raise one warning for all of a call's scenarios, and return its text ("" for none)."""
+    if note := describe(chain(*findings)):
+        warnings.warn(note, ExtrapolationWarning, stacklevel=3)
+    return note
+
+
+def _findings(
+    known: xr.Dataset, blocks: np.ndarray, forcing: Tensor, index: np.ndarray
+) -> list[str]:
     low, high = known.trained_low.values[index], known.trained_high.values[index]
     size = np.maximum(-low, high)
     # A block with next to no emissions should not raise an alarm.

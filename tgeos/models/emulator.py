@@ -1,7 +1,6 @@
 """The one interface to every emulator: xarray in, xarray out, matched by label."""
 
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,7 +27,7 @@ from tgeos.data.storage import PathLike
 from tgeos.models import coverage
 from tgeos.models.core import Base, Core, Runs, as_tensor, stack_outputs
 from tgeos.models.files import save_model
-from tgeos.models.inputs import Forcing, match_emissions, match_forcing
+from tgeos.models.inputs import Forcing, Request, match_request
 from tgeos.models.training import best_device, seeded
 
 # Imported when asked for, so that no model's cache depends on another model's code.
@@ -65,7 +64,7 @@ class Emulator:
         """The model's name and, where that matters to a reader of its scores, its training."""
         return f"{self.name} ({note})" if (note := self.core.note) else self.name
 
-    @property
+    @cached_property
     def targets(self) -> list[str]:
         return target_names(self.reference)
 
@@ -81,50 +80,50 @@ class Emulator:
             raise ValueError(f"interval is {interval}; expected a probability such as 0.9.")
         if interval and not hasattr(self.core, "with_interval"):
             raise ValueError(f"The {self.name} model has no intervals; `anchored` has.")
-        emissions, months = match_emissions(emissions, self.reference)
-        scenarios = emissions.values.reshape(-1, *emissions.shape[-4:])
-        forcings = match_forcing(forcing, emissions, self.reference)
+        request = match_request(emissions, forcing, self.reference)
         suffixes = ["", "_low", "_high"] if interval else [""]
-        month_count, _, *grid = scenarios.shape[1:]
-        shape = (len(suffixes), len(self.targets), len(scenarios), month_count)
-        outputs = torch.empty(*shape, self.reference.sizes["stat"], *grid)
-        findings: list[str] = []
-        for index, scenario in enumerate(scenarios):
-            inputs = (as_tensor(scenario), forcings[index], months)
-            findings += coverage.outside(self.reference, *inputs)
+        count, month_count, _, *grid = request.fluxes.shape
+        stats = self.reference.sizes["stat"]
+        outputs = torch.empty(len(suffixes), len(self.targets), count, month_count, stats, *grid)
+        core: Any = self.core
+        for index in range(count):
+            inputs = _on_device(request.scenario(index))
             with torch.no_grad():
-                on_device = _on_device(inputs)
-                core: Any = self.core
-                bands = (
-                    core.with_interval(*on_device, interval) if interval else [core(*on_device)]
-                )
+                bands = core.with_interval(*inputs, interval) if interval else [core(*inputs)]
             for band, values in zip(outputs, bands, strict=True):
-                band[:, index] = values.unflatten(1, (len(self.targets), -1)).transpose(0, 1)
-        return self._labelled(outputs.numpy(), suffixes, emissions, warn_outside(findings))
+                band[:, index] = values.unflatten(1, (-1, stats)).transpose(0, 1)
+        note = coverage.warn(coverage.outside(self.reference, request))
+        return self._labelled(outputs.numpy(), suffixes, request, note)
 
     def weighted_sums(
         self, emissions: xr.DataArray, weights: xr.DataArray, forcing: Forcing = None
     ) -> xr.Dataset:
         """Each target times `weights(region, lat, lon)`, summed over the cells that have a value.
 
-        For one scenario. It is quicker than `predict`, since cells without weight are left out.
+        It is quicker than `predict`: cells without weight are left out, and scenarios are taken
+        together. The coordinate `outside` holds each scenario's own note on extrapolation.
         """
-        emissions, inputs = self._one_scenario(emissions, forcing)
+        request = match_request(emissions, forcing, self.reference)
         weights = match_grid(weights, self.reference, "`weights`").transpose("region", "lat", "lon")
         matrix = as_tensor(weights).flatten(1).nan_to_num()
         cells = matrix.any(0).nonzero()[:, 0]
-        covered = self._covered[inputs[2]][..., cells]
         with torch.no_grad():
-            outputs = self.core.at_cells(*_on_device([*inputs, cells])).cpu()
-        sums = outputs.where(covered, 0) @ matrix[:, cells].T
-        by_target = sums.unflatten(1, (len(self.targets), -1)).permute(1, 3, 0, 2).numpy()
+            inputs = _on_device([request.fluxes, request.forcing, request.months, cells])
+            outputs = self.core.at_cells(*inputs).cpu()
+        sums = outputs.where(self._covered[..., cells][request.months], 0) @ matrix[:, cells].T
+        by_target = sums.unflatten(2, (len(self.targets), -1)).permute(2, 0, 4, 1, 3).numpy()
         variables = {
-            name: (("region", "month", "stat"), values, self.reference[name].attrs)
+            name: (("scenario", "region", "month", "stat"), values, self.reference[name].attrs)
             for name, values in zip(self.targets, by_target, strict=True)
         }
-        labels = {"region": weights, "month": emissions, "stat": self.reference}
-        attrs = self._attributes(warn_outside(coverage.outside(self.reference, *inputs)))
-        return xr.Dataset(variables, {dim: of[dim].values for dim, of in labels.items()}, attrs)
+        findings = coverage.outside(self.reference, request)
+        labels = {"region": weights, "month": request.emissions, "stat": self.reference}
+        coords: dict[str, Any] = {dim: owner[dim].values for dim, owner in labels.items()}
+        coords["outside"] = ("scenario", [coverage.describe(each) for each in findings])
+        result = xr.Dataset(variables, coords, self._attributes(coverage.warn(findings)))
+        if "scenario" not in emissions.dims:
+            return result.isel(scenario=0)
+        return result.assign_coords(emissions.scenario.coords)
 
     def held_out_errors(self) -> xr.Dataset | None:
         """Each target's error (run, month, lat, lon) in the mean, on training runs left out in
@@ -150,7 +149,10 @@ class Emulator:
         """
         if not self.core.differentiable:
             raise ValueError(f"The {self.name} model has no gradients; the torch models have.")
-        emissions, (fluxes, drivers, months) = self._one_scenario(emissions, forcing)
+        request = match_request(emissions, forcing, self.reference)
+        if "scenario" in emissions.dims:
+            raise ValueError("`gradient` takes one scenario's emissions, without that dimension.")
+        emissions, (fluxes, drivers, months) = request.emissions, request.scenario(0)
         by_target = {choose("target", name, self.targets): w for name, w in weights.items()}
         parts = []
         for name in self.targets:
@@ -181,23 +183,14 @@ class Emulator:
     def _covered(self) -> Tensor:
         return stack_outputs(self.reference).flatten(2).isfinite()
 
-    def _one_scenario(
-        self, emissions: xr.DataArray, forcing: Forcing
-    ) -> tuple[xr.DataArray, list[Tensor]]:
-        emissions, months = match_emissions(emissions, self.reference)
-        if "scenario" in emissions.dims:
-            raise ValueError("Expected the emissions of one scenario, without that dimension.")
-        drivers = match_forcing(forcing, emissions, self.reference)[0]
-        return emissions, [as_tensor(emissions), drivers, months]
-
     def _attributes(self, extrapolation: str) -> dict[str, str]:
         return {"origin": self.origin, "model": self.name, "extrapolation": extrapolation}
 
     def _labelled(
-        self, outputs: np.ndarray, suffixes: list[str], emissions: xr.DataArray, note: str
+        self, outputs: np.ndarray, suffixes: list[str], request: Request, note: str
     ) -> xr.Dataset:
+        emissions, months = request.emissions, request.months.numpy()
         dims = TARGET_DIMS if "scenario" in emissions.dims else TARGET_DIMS[1:]
-        months = self.reference.indexes["month"].get_indexer(emissions.indexes["month"])
         variables = {}
         for index, name in enumerate(self.targets):
             base = self.reference[name]
@@ -216,15 +209,6 @@ class Emulator:
 
 def _on_device(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [tensor.to(best_device()) for tensor in tensors]
-
-
-def warn_outside(findings: list[str]) -> str:
-    """Raise one warning for all of a call's findings, and return its text ("" for none)."""
-    if not findings:
-        return ""
-    note = f"Outside what the training runs cover: {'; '.join(dict.fromkeys(findings))}."
-    warnings.warn(note, coverage.ExtrapolationWarning, stacklevel=3)
-    return note
 
 
 def core_class(model: str) -> type[Core]:
@@ -267,7 +251,10 @@ def restore(
     name, settings = description["name"], description["settings"]
     with seeded(0):  # building a network draws numbers, which must not be the caller's
         core = core_class(name)(Base.from_run(reference), **settings)
-    core.load_state_dict(weights)
+    try:
+        core.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(f"The file's weights are not those of a {name} model. {error}") from error
     core.to(best_device()).eval().requires_grad_(False).prepare()
     history = pd.DataFrame(description["history"])
     return Emulator(**description | {"history": history}, reference=reference, core=core)

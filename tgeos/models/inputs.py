@@ -1,6 +1,7 @@
 """Matching a request to a model's labels."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +15,29 @@ from tgeos.models.core import as_tensor
 Forcing = xr.DataArray | Mapping[str, float] | None
 
 
-def match_emissions(emissions: xr.DataArray, known: xr.Dataset) -> tuple[xr.DataArray, Tensor]:
-    """The emissions in the model's order, and the index of each month among the model's."""
+class Request(NamedTuple):
+    emissions: xr.DataArray  # in the model's order
+    fluxes: Tensor  # the same as (scenario, month, source, lat, lon), even for one scenario
+    forcing: Tensor  # (scenario, name)
+    months: Tensor  # the index of each month among the model's
+
+    def scenario(self, index: int) -> tuple[Tensor, Tensor, Tensor]:
+        return self.fluxes[index], self.forcing[index], self.months
+
+
+def match_request(emissions: xr.DataArray, forcing: Forcing, known: xr.Dataset) -> Request:
+    emissions = _match_emissions(emissions, known)
+    fluxes = as_tensor(emissions).reshape(-1, *emissions.shape[-4:])
+    lowest, highest = fluxes.aminmax()
+    if not (lowest.isfinite() and highest.isfinite()):
+        raise ValueError("`emissions` holds NaN or infinity; expected finite numbers.")
+    if lowest < 0 and not is_relative(known.emissions):
+        raise ValueError("`emissions` holds negative values; expected 0 or more.")
+    months = torch.as_tensor(known.indexes["month"].get_indexer(emissions.indexes["month"]))
+    return Request(emissions, fluxes, _match_forcing(forcing, emissions, known), months)
+
+
+def _match_emissions(emissions: xr.DataArray, known: xr.Dataset) -> xr.DataArray:
     if not isinstance(emissions, xr.DataArray):
         raise ValueError("Expected the emissions as a DataArray, such as `ensemble.emissions`.")
     if "month" in emissions.coords and "month" not in emissions.dims:
@@ -40,17 +62,10 @@ def match_emissions(emissions: xr.DataArray, known: xr.Dataset) -> tuple[xr.Data
             raise ValueError(f"`emissions` lacks the source {', '.join(missing)}.")
         emissions = emissions.sel(source=trained)
     emissions = match_grid(emissions, known, "`emissions`")
-    emissions = emissions.transpose(*EMISSION_DIMS, missing_dims="ignore").compute()
-    lowest, highest = emissions.values.min(), emissions.values.max()
-    if not np.isfinite([lowest, highest]).all():
-        raise ValueError("`emissions` holds NaN or infinity; expected finite numbers.")
-    if lowest < 0 and not is_relative(known.emissions):
-        raise ValueError("`emissions` holds negative values; expected 0 or more.")
-    months = known.indexes["month"].get_indexer(emissions.indexes["month"])
-    return emissions, torch.as_tensor(months)
+    return emissions.transpose(*EMISSION_DIMS, missing_dims="ignore")
 
 
-def match_forcing(forcing: Forcing, emissions: xr.DataArray, known: xr.Dataset) -> Tensor:
+def _match_forcing(forcing: Forcing, emissions: xr.DataArray, known: xr.Dataset) -> Tensor:
     """The domain-wide drivers as (scenario, name), in the model's order."""
     count = emissions.sizes.get("scenario", 1)
     if "forcing" not in known:

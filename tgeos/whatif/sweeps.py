@@ -15,6 +15,7 @@ from tgeos.whatif.results import marks, unwarned, warn_once
 from tgeos.whatif.weights import Regions, cell_weights, region_names, region_shares
 
 _BATCH = 25  # plans in one dask task
+_BATCH_BYTES = 2**27  # of emissions held at a time
 _KEPT_PARTS = 200
 
 
@@ -28,8 +29,8 @@ def sweep(
     """Each target's mean over the model's months, and its change, by plan and region.
 
     `plans` is a list, a dict, or one table with a column `plan`. `regions` are by default the
-    named ones on the grid. One plan's emissions are held at a time, or one by each worker of a
-    dask `client`.
+    named ones on the grid. A few plans' emissions are held at a time, or a few by each worker of
+    a dask `client`.
     """
     if isinstance(plans, pd.DataFrame):
         if "plan" not in plans or plans["plan"].fillna("").eq("").any():
@@ -78,7 +79,6 @@ def _sums(
 ) -> list[tuple[np.ndarray, str]]:
     """For each plan, the weighted sums (target, region, month) and its note on extrapolation."""
     base, forcing = model.reference.emissions, model.reference.get("forcing")
-    targets = model.targets
     kept: dict[tuple[str, ...], Part] = {}  # the plans of a sweep mostly differ in their factors
 
     def resolve(place: str, row: dict[str, Any]) -> Part:
@@ -89,17 +89,22 @@ def _sums(
             kept[key] = next(plan_parts(base, {place: row}))
         return kept[key]
 
-    results = []
-    for name, plan in plans:
+    def emissions_of(name: Any, plan: Plan) -> np.ndarray:
         try:
             rows = plan_rows(plan)
             parts = (resolve(place, row) for place, row in rows.items())
-            emissions = scale_parts(base, parts, [row["factor"] for row in rows.values()])
+            return scale_parts(base, parts, [row["factor"] for row in rows.values()]).values
         except ValueError as error:
             raise ValueError(f"Plan {name!r}: {error}") from error
+
+    size = min(len(plans), _BATCH, max(1, _BATCH_BYTES // base.nbytes))
+    batch = base.expand_dims(scenario=size).copy()
+    results: list[tuple[np.ndarray, str]] = []
+    for start in range(0, len(plans), size):
+        some = plans[start : start + size]
+        for slot, plan in zip(batch.values, some, strict=False):
+            slot[:] = emissions_of(*plan)
         with unwarned():
-            sums = model.weighted_sums(emissions, weights, forcing)
-        mean = sums.indexes["stat"].get_loc("mean")
-        values = [sums.variables[target].values[..., mean] for target in targets]
-        results.append((np.array(values), sums.attrs["extrapolation"]))
+            sums = model.weighted_sums(batch[: len(some)], weights, forcing).sel(stat="mean")
+        results += zip(sums.to_dataarray().values.swapaxes(0, 1), sums.outside.values, strict=True)
     return results

@@ -10,11 +10,11 @@ from tgeos.models.core import Base
 
 
 def possible(outputs: Tensor, base: Base) -> Tensor:
-    """Outputs (target, stat, cell) that are not negative, with their statistics in order.
+    """Outputs (run, target, stat, cell) that are not negative, with their statistics in order.
 
     Targets that hold a change from the base run are bound by neither rule.
     """
-    stats = dict(zip(base.stats, outputs.clamp(min=0).unbind(1), strict=True))
+    stats = dict(zip(base.stats, outputs.clamp(min=0).unbind(2), strict=True))
     ordered = [name for name in QUANTILES if name in stats]
     middle = len(ordered) // 2
     for inner, outer in pairwise(ordered[middle:]):
@@ -24,7 +24,7 @@ def possible(outputs: Tensor, base: Base) -> Tensor:
     if "mean" in stats:
         mean = stats["mean"]
         stats["mean"] = mean.fmax(stats.get("min", mean)).fmin(stats.get("max", mean))
-    bounded = torch.stack(list(stats.values()), 1)
+    bounded = torch.stack(list(stats.values()), 2)
     if not any(base.relative_targets):
         return bounded
     relative = torch.tensor(base.relative_targets, device=outputs.device)

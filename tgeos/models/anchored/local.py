@@ -73,10 +73,10 @@ def fit(response: Response, truth: Tensor) -> Fit:
 
 
 def predicted_change(response: Response, coefficients: Tensor) -> Tensor:
-    """The network's change for one run, plus the regression's: (target, stat, cell)."""
-    change = response.change[0].clone()
+    """The network's change plus the regression's: (run, target, stat, cell)."""
+    change = response.change.clone()
     for index in range(coefficients.shape[1]):
-        change.addcmul_(response.basis[0, :, index, None], coefficients[:, index])
+        change.addcmul_(response.basis[:, :, index, None], coefficients[:, index])
     return change
 
 

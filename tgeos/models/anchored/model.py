@@ -111,12 +111,12 @@ class Anchored(Core):
         self._coefficients = self.coefficients.float()
 
     def forward(self, emissions: Tensor, forcing: Tensor, months: Tensor) -> Tensor:
-        outputs = self.at_cells(emissions, forcing, months, EVERY_CELL)
+        outputs = self.at_cells(emissions[None], forcing[None], months, EVERY_CELL)[0]
         return outputs.unflatten(2, emissions.shape[2:])
 
     def at_cells(self, emissions: Tensor, forcing: Tensor, months: Tensor, cells: Cells) -> Tensor:
         responses = self._responses(emissions, forcing, months, cells)
-        return torch.stack([self._outputs(*each, cells) for each in responses]).flatten(1, 2)
+        return torch.stack([self._outputs(*each, cells) for each in responses], 1).flatten(2, 3)
 
     def with_interval(
         self, emissions: Tensor, forcing: Tensor, months: Tensor, probability: float
@@ -125,11 +125,11 @@ class Anchored(Core):
         z = [np.interp(probability, _PROBABILITIES, row) for row in self.z_quantiles.cpu()]
         width = torch.tensor(z).to(self.scale)[:, None, None] * self.spread * self.scale
         bands = []
-        for month, response in self._responses(emissions, forcing, months, EVERY_CELL):
+        for month, response in self._responses(emissions[None], forcing[None], months, EVERY_CELL):
             middle = self._outputs(month, response, EVERY_CELL)
             half = width[month] * local.deviation(response, self.root[month])
             low, high = (possible(middle + side, self.base) for side in (-half, half))
-            bands.append(torch.stack([middle, low, high]))
+            bands.append(torch.cat([middle, low, high]))
         return torch.stack(bands, 1).flatten(2, 3).unflatten(3, emissions.shape[2:])
 
     def held_out_errors(self) -> Tensor:
@@ -159,10 +159,10 @@ class Anchored(Core):
     def _responses(
         self, emissions: Tensor, forcing: Tensor, months: Tensor, cells: Cells
     ) -> Iterator[tuple[int, Response]]:
-        drivers = ((forcing - self.forcing) / self.forcing_scale)[None]
-        for fluxes, month in zip(emissions, months.tolist(), strict=True):
-            change = mix(self._mixing, fluxes) - self._anchors[month]
-            yield month, self.network(change[None], drivers, self._settings[month].at(cells), cells)
+        drivers = (forcing - self.forcing) / self.forcing_scale
+        for fluxes, month in zip(emissions.unbind(1), months.tolist(), strict=True):
+            change = torch.stack([mix(self._mixing, run) for run in fluxes]) - self._anchors[month]
+            yield month, self.network(change, drivers, self._settings[month].at(cells), cells)
 
     def _outputs(self, month: int, response: Response, cells: Cells) -> Tensor:
         change = local.predicted_change(response, self._coefficients[month][..., cells])

@@ -74,9 +74,10 @@ def carry(fields: Tensor, attention: Tensor, wraps: bool, cells: Cells) -> Carri
         fields = _Blend.apply(fields, zonal, -1, dilation, wraps)
         stages.append(fields)
     around = _around(*fields.shape[-2:], wraps, fields.device)[..., cells]
-    sides = stages[_SIDE_RANGE].flatten(-2).index_select(-1, around.flatten())
+    sides = stages[_SIDE_RANGE].flatten(-2).flatten(0, -2).index_select(1, around.flatten())
+    sides = sides.view(*fields.shape[:-2], *around.shape)
     ranges = [stage.flatten(-2)[..., cells] for stage in stages]
-    return Carried(ranges, sides.unflatten(-1, around.shape).movedim((-3, -2), (-3, 0)))
+    return Carried(ranges, sides.movedim((-3, -2), (-3, 0)))
 
 
 @cache
