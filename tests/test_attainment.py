@@ -32,9 +32,10 @@ def test_a_year_with_one_bad_month():
     assert year.days_above[1] == 31
 
 
-def test_ozone_in_ppb_is_converted_and_the_peak_season_may_span_the_new_year():
+@pytest.mark.parametrize("units", ["ppbv", "nmol mol-1", "nmol/mol"])
+def test_ozone_in_ppb_is_converted_and_the_peak_season_may_span_the_new_year(units):
     levels = [50] * 3 + [10] * 6 + [50] * 3
-    year = attainment(steady(levels, "O3_MDA8", units="ppbv"), "WHO 2021")
+    year = attainment(steady(levels, "O3_MDA8", units=units), "WHO 2021")
     assert year.value.values == pytest.approx([98.1, 98.1], abs=0.01)
     assert year.met.values.tolist() == [1, 0]
 
@@ -47,7 +48,7 @@ def test_ozone_in_ppb_is_converted_and_the_peak_season_may_span_the_new_year():
         (steady([50] * 12, dust="excluded"), "leaves out dust"),
         (steady([50] * 12).drop_attrs(), "leaves out dust"),
         (steady([50] * 12, relative_to_base=1), "change from the base run"),
-        (steady([50] * 12, units="ppb"), "has units"),
+        (steady([50] * 12, units="ppb"), "has the units 'ppb'"),
     ],
 )
 def test_what_cannot_be_judged(air, message):

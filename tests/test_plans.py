@@ -150,3 +150,9 @@ def test_a_bad_table_is_refused_by_line(base, tmp_path, text, message):
     (tmp_path / "plan.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         tgeos.apply_plan(base, tmp_path / "plan.csv")
+
+
+def test_months_as_pandas_writes_them_beside_blanks(base, tmp_path):
+    pd.DataFrame({"months": [7, None], "factor": [0.5, 1]}).to_csv(tmp_path / "p.csv", index=False)
+    cut = tgeos.apply_plan(base, tmp_path / "p.csv")
+    xr.testing.assert_equal(cut, tgeos.scale(base, 0.5, months=7))

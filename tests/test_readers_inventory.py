@@ -159,3 +159,13 @@ def test_the_papers_recipe_for_future_inventories(tmp_path):
 def test_real_diagnostics_without_emissions(real_data):
     with pytest.raises(ValueError, match=r"HEMCO_diagnostics.*holds no emissions"):
         read_meic(real_data / "formats/geoschem-nested")
+
+
+def test_choosing_a_year_loses_no_hemco_source(tmp_path):
+    write(tmp_path / "NO.nc", ["2016-01-01", "2017-01-01"], {"NO_power": (FLUX, [1, 2])})
+    write(tmp_path / "BC.nc", None, {"BC_power": (FLUX, 5)})
+    cell = read_meic(tmp_path, year=2017).isel(month=0, lat=0, lon=0)
+    assert cell.to_pandas().to_dict() == {"BC_power": 5, "NO_power": 2}
+    write(tmp_path / "CO.nc", ["2010-01-01"], {"CO_power": (FLUX, 1)})
+    with pytest.raises(ValueError, match="CO_power is there for other years, but not 2017"):
+        read_meic(tmp_path, year=2017)

@@ -250,3 +250,27 @@ def test_real_benchmark_is_reproduced(real_data, name, stations, pairs, error):
     truth = observed(test).sel(variable=[name])
     assert (test.issue.size, test.station.size, truth.count()) == (87, stations, pairs)
     assert round(rmse(raw_ctm(test, [name]), truth), 2) == error
+
+
+@pytest.mark.parametrize("clock", [{"hour": 13}, {"time": pd.Timestamp("13:00").time()}])
+def test_excel_dates_beside_an_hour(tmp_path, clock):
+    row = {"station": "A", "date": pd.Timestamp("2021-05-01"), "lat": 23, "lon": 113, "O3": 5}
+    pd.DataFrame([row | clock]).to_excel(tmp_path / "obs.xlsx", index=False)
+    data = read_stations(tmp_path / "obs.xlsx", "+08:00")
+    assert data.time.values == np.datetime64("2021-05-01T05")
+
+
+def test_daily_values_in_excel_do_not_pass_for_hours(tmp_path):
+    days = {"station": "A", "date": pd.date_range("2021-05-01", periods=3), "O3": 5}
+    pd.DataFrame(days).assign(lat=23, lon=113).to_excel(tmp_path / "obs.xlsx", index=False)
+    with pytest.raises(ValueError, match=r"line 2.*expected hourly values"):
+        read_stations(tmp_path / "obs.xlsx", "+08:00")
+
+
+def test_a_truncated_cmaq_file_is_not_read_as_zeros(run, tmp_path):
+    day, path = cmaq_day(121), tmp_path / "CONC"
+    day[["TFLAG", *day]].to_netcdf(path, format="NETCDF3_64BIT", unlimited_dims=["TSTEP"])
+    assert read_cmaq(path, run / "GRID", STATIONS).sel(feature="PM25")[-1, 0] == 34 * 7
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(ValueError, match="CONC: the file is truncated"):
+        read_cmaq(path, run / "GRID", STATIONS)

@@ -88,3 +88,9 @@ def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
     book.save(tmp_path / "plan.xlsx")
     table = read_table(tmp_path / "plan.xlsx", ["species", "factor"], 1)
     assert table.to_dict("list") == {"species": ["SO2", "SO2"], "factor": ["0.5", "0.8"]}
+
+
+def test_a_point_among_decimal_commas_may_mark_thousands(tmp_path):
+    with pytest.raises(ValueError, match=r"line 3.*thousands"):
+        numbers(read(tmp_path, "name;value\na;950,5\nb;1.200\n").value, "table")
+    assert numbers(read(tmp_path, "name;value\na;9.5\nb;1.200\n").value, "").tolist() == [9.5, 1.2]

@@ -143,7 +143,7 @@ def test_observations_are_converted_to_the_model_s_units(model):
     monthly = field(model, 50, "ppb").expand_dims(month=range(12, 0, -1))
     air = whatif.compare(model, [], {"O3_MDA8": monthly})
     np.testing.assert_allclose(air.O3_MDA8, 98.1, atol=0.01)
-    with pytest.raises(ValueError, match="has units"):
+    with pytest.raises(ValueError, match="has the units"):
         whatif.compare(model, [], {"O3_MDA8": monthly.drop_attrs()})
 
 
@@ -274,3 +274,11 @@ def test_sliders_redraw(model):
     assert picture.value != first and "-19.00" in words.value and "no evidence" in words.value
     controls.children[1].value = "power"
     assert [c.description for c in controls.children if c.disabled] == ["VOC (%)"]
+
+
+def test_least_cost_takes_observations_as_compare_does(model):
+    seen, measures = field(model, 96, "ug m-3"), [{"species": "SO2", "factor": 0, "cost": 1}]
+    for observed in ({"pm25": seen}, seen.to_dataset(name="PM25"), seen):
+        # The air is twice the formula's 10 + 38 × factor.
+        best = whatif.least_cost(whatif.Receptor(model, "PM25"), 58, measures, observed)
+        assert (best.before, best.plan.factor.item()) == pytest.approx((96, 0.5), abs=1e-3)

@@ -28,6 +28,8 @@ _SYNONYMS = {"sectors": "sector", "regions": "region", "province": "region", "mo
 def read_plan(path: PathLike) -> pd.DataFrame:
     """Read a CSV or Excel table of `species, sector, region, months, factor`; a blank means all."""
     table = read_table(path, (*COLUMNS, *_SYNONYMS), max_megabytes=10)
+    for name in {"month", "months"} & set(table):  # pandas writes 7 as 7.0 beside blanks
+        table[name] = table[name].str.removesuffix(".0")
     numeric = {name: numbers(table[name], path) for name in ("factor", "cost") if name in table}
     if table.empty:
         raise ValueError(f"{path} has no rows below its header.")

@@ -72,8 +72,12 @@ def _first_sheet(path: Path) -> list[list[str]]:
 def numbers(column: pd.Series, path: PathLike) -> pd.Series:
     """A column of `read_table` as floats, NaN where blank. Decimal commas are understood."""
     grouped = column.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")
-    if grouped.any() and not (column.str.contains(",") & ~grouped).any():
+    dotted = column.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}")
+    decimal_commas = (column.str.contains(",") & ~grouped).any()
+    if grouped.any() and not decimal_commas:
         bad, expected = grouped, "a decimal point, since this comma may mark thousands"
+    elif dotted.any() and decimal_commas:
+        bad, expected = dotted, "a decimal comma as in other rows; this point may mark thousands"
     else:
         values = pd.to_numeric(column.str.replace(",", "."), errors="coerce").astype(float)
         bad, expected = ~np.isfinite(values) & (column != ""), "a number"

@@ -1,5 +1,6 @@
 """A year of air against the standards."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,7 @@ import xarray as xr
 
 from tgeos.data.ensemble import STATS, is_relative
 from tgeos.data.labels import choose
+from tgeos.data.stations.units import to_micrograms
 from tgeos.data.totals import days_in
 from tgeos.metrics.distributions import quantile, share_above
 
@@ -24,7 +26,6 @@ STANDARDS: dict[str, dict[tuple[str, str | int], float]] = {
         ("O3_MDA8", PEAK): 60,
     },
 }
-_OZONE_PER_PPB = 48.00 / 24.465  # µg/m³ at 25 °C and 1 atm
 
 
 def attainment(air: xr.Dataset, standard: str | None = None) -> xr.Dataset:
@@ -95,15 +96,10 @@ def lacks_dust(field: xr.DataArray) -> bool:
 
 
 def in_micrograms(field: xr.DataArray) -> xr.DataArray:
-    """A concentration in µg/m³. Ozone may come as a mixing ratio."""
-    factors = dict.fromkeys(["ugm-3", "ug/m3", "ugm**-3"], 1.0)
-    if str(field.name).startswith("O3"):
-        factors |= dict.fromkeys(["ppb", "ppbv", "nmolmol-1", "nmol/mol"], _OZONE_PER_PPB)
-    units = field.attrs.get("units", "")
-    plain = units.lower().translate(str.maketrans("µμ³⁻", "uu3-", " ^"))
-    if plain not in factors:
-        raise ValueError(f"{field.name} has units {units!r}; expected 'ug m-3', or 'ppb' for O3.")
-    return field.copy(data=field.values * factors[plain]).assign_attrs(units="ug m-3")
+    """A concentration in µg/m³. A gas may come as a mixing ratio."""
+    units = re.sub(r"nmol\W*mol(\W*1)?", "ppb", field.attrs.get("units", ""))
+    factor = to_micrograms(str(field.name).partition("_")[0], units, "the given field")
+    return field.copy(data=field.values * factor).assign_attrs(units="ug m-3")
 
 
 def period_mean(field: xr.DataArray) -> xr.DataArray:

@@ -1,16 +1,13 @@
 """Emissions and air before and after a plan."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 import xarray as xr
 
-from tgeos.data.labels import choose
 from tgeos.data.plans import Plan, apply_plan, species_tonnes
 from tgeos.data.scaling import Region
 from tgeos.models.emulator import Emulator
 from tgeos.models.inputs import Forcing
-from tgeos.whatif.observations import Dust, calibration
+from tgeos.whatif.observations import Dust, Observed, by_target, calibration
 from tgeos.whatif.results import marks
 from tgeos.whatif.weights import with_population
 
@@ -26,7 +23,7 @@ def tonnes_table(model: Emulator, plan: Plan | xr.DataArray, region: Region = No
 def compare(
     model: Emulator,
     plan: Plan | xr.DataArray,
-    observed: Mapping[str, xr.DataArray] | None = None,
+    observed: Observed = None,
     dust: Dust = None,
     population: xr.DataArray | None = None,
     forcing: Forcing = None,
@@ -49,9 +46,7 @@ def compare(
     before = model.predict(base.emissions.sel(month=after.month.values), base.get("forcing"))
     cases = [run[model.targets].reset_coords(drop=True) for run in (before, after)]
     air = xr.concat(cases, "case").assign_coords(case=["before", "after"])
-    if not isinstance(observed, Mapping | None):
-        raise ValueError("`observed` is a Dataset, or a dict such as {'PM25': field}.")
-    given = {choose("target", name, model.targets): seen for name, seen in (observed or {}).items()}
+    given = by_target(observed, model.targets)
     for name in model.targets:
         fixed, gain = calibration(cases[0][name], given.get(name), dust)
         air[name] = (air[name] * gain + fixed).drop_attrs(deep=False).assign_attrs(fixed.attrs)

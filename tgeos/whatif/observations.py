@@ -1,12 +1,22 @@
 """Starting from observed air instead of the model's base run."""
 
+from collections.abc import Mapping
+
 import xarray as xr
 
 from tgeos.data.ensemble import is_relative
 from tgeos.data.grid import match_grid
+from tgeos.data.labels import choose
 from tgeos.metrics.attainment import in_micrograms, lacks_dust, period_mean
 
 Dust = xr.DataArray | float | None
+Observed = Mapping[str, xr.DataArray] | None
+
+
+def by_target(observed: Observed, targets: list[str]) -> dict[str, xr.DataArray]:
+    if not isinstance(observed, Mapping | None):
+        raise ValueError("`observed` is a Dataset, or a dict such as {'PM25': field}.")
+    return {choose("target", name, targets): seen for name, seen in (observed or {}).items()}
 
 
 def calibration(

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from tgeos.data.plans import SELECTORS, Plan, plan_parts, plan_rows, species_tonnes
 from tgeos.data.scaling import Part, scale_parts
 from tgeos.metrics.attainment import check_complete
-from tgeos.whatif.observations import Dust, calibration
+from tgeos.whatif.observations import Dust, Observed, by_target, calibration
 from tgeos.whatif.receptor import Receptor
 from tgeos.whatif.results import marks, warn_once
 
@@ -35,13 +35,14 @@ def least_cost(
     receptor: Receptor,
     limit: float,
     measures: Plan,
-    observed: xr.DataArray | None = None,
+    observed: Observed | xr.DataArray = None,
     dust: Dust = None,
 ) -> Solution:
     """The cheapest plan that brings the receptor down to `limit`, in the receptor's units.
 
     `measures` is a plan whose `factor` is the lowest allowed, with the `cost` of each tonne cut.
-    `observed` and `dust` are as in `compare`. The search (SLSQP) finds a local optimum.
+    `observed` and `dust` are as in `compare`; `observed` may also be the target's field alone.
+    The search (SLSQP) finds a local optimum.
     """
     rows = plan_rows(measures)
     if not 0 < len(rows) <= MAX_MEASURES or not np.isfinite(limit):
@@ -53,7 +54,9 @@ def least_cost(
     mass = np.array([_tonnes(receptor.emissions, part) for part in parts])
     prices, lowest = mass * table["cost"].to_numpy(float), table["factor"].to_numpy(float)
     base = receptor.model.predict(receptor.emissions, receptor.forcing)[receptor.target]
-    fixed, gain = calibration(base.reset_coords(drop=True), observed, dust)
+    given = {receptor.target: observed} if isinstance(observed, xr.DataArray) else observed
+    seen = by_target(given, receptor.model.targets).get(receptor.target)
+    fixed, gain = calibration(base.reset_coords(drop=True), seen, dust)
     check_complete(fixed)
     fixed, gain = (_in_receptor(field, receptor) for field in (fixed, gain))
     offset = (receptor.weights * fixed).sum().item()

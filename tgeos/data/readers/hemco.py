@@ -10,6 +10,7 @@ import pandas as pd
 from tgeos.data.readers import netcdf
 from tgeos.data.readers.species import MOLECULES, mass_share, sector_name, species_name
 
+UNDATED = 1900  # the year given to a field that holds in every year
 # Inv* diagnostics repeat, by inventory, what Emis* holds by sector.
 _NOT_A_SOURCE = re.compile(r"(?i:.*area|.*mask)$|Inv[A-Z]|Hco|Met_")
 _VARIABLE = re.compile(r"(?:Emis)?(PM2_5|[^_]+)_*(.*)")
@@ -30,7 +31,7 @@ def list_maps(
             timed = [name for name in names if "time" in variables[name].dimensions]
             steps = [(time, time.month) for time in netcdf.times(file)] if timed else []
             # With no time axis a field is of the month in the file's name, or else of every month.
-            year, month = map(int, [*_MONTH_IN_NAME.findall(path.name), (1900, 0)][0])
+            year, month = map(int, [*_MONTH_IN_NAME.findall(path.name), (UNDATED, 0)][0])
             fixed = [(pd.Timestamp(year, month or 1, 1), month)]
             for name in names:
                 spelt, sector = _VARIABLE.findall(name)[0]

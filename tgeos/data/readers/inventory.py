@@ -68,15 +68,19 @@ def list_inventory(
         raise ValueError(f"{folder} lacks the species {', '.join(sorted(missing))}.")
     maps["diagnostic"] = [path.name.startswith("HEMCO_diag") for path in maps.path]
     keep = ~maps.diagnostic | (maps.time >= pd.Timestamp(start or "1800"))
-    keep &= maps.species.isin(only or maps.species) & ((maps.time.dt.year == year) | (not year))
+    keep &= maps.species.isin(only or maps.species)
+    maps["source"] = maps.species + "_" + maps.sector
+    in_year = maps.time.dt.year.isin([year, hemco.UNDATED]) | (not year)
     with netcdf.naming(folder):
+        # MEIC's years are separate inventories; HEMCO's files are parts of one.
+        if not is_meic and (lost := set(maps.source[keep]) - set(maps.source[keep & in_year])):
+            raise ValueError(f"the source {min(lost)} is there for other years, but not {year}.")
+        keep &= in_year
         if mechanism:
             keep &= maps.mechanism.isin(["", choose("mechanism", mechanism, set(maps.mechanism))])
         if not keep.any():
             raise ValueError(f"there are no emissions for {year or 'the time after `start`'}.")
-        maps = _without_totals(maps[keep])
-        maps = maps.assign(source=maps.species + "_" + maps.sector)
-        return _checked(maps, months, constants=not is_meic)
+        return _checked(_without_totals(maps[keep]), months, constants=not is_meic)
 
 
 def _without_totals(maps: pd.DataFrame) -> pd.DataFrame:

@@ -142,7 +142,9 @@ def _times(
         table = table.assign(time=table.hour.str.replace(r"^(\d+)(\.0)?$", r"\1:00", regex=True))
     if not (columns := [name for name in ("date", "time") if name in table]):
         raise ValueError(f"{path} needs the column time, or {', '.join(_PARTS)}.")
-    text = table.date + " " + table.time if len(columns) == 2 else table[columns[0]]
+    text = table[columns[0]]
+    if len(columns) == 2:  # Excel stores a date as its midnight
+        text = text.str.removesuffix(" 00:00:00") + " " + table.time
 
     def refuse(bad: pd.Series, reason: str) -> None:
         if bad.any():
@@ -161,6 +163,8 @@ def _times(
     refuse(read.isna(), f"does not match {time_format!r}" if time_format else advice)
     if not time_format:  # daily means must not pass for the hour after midnight
         refuse((text != "") & (text.str.len().max() <= len("2021-05-01")), "has no hour")
+    if read.nunique() > 2 and (read.dt.hour == 0).all():  # nor when Excel has added 00:00:00
+        refuse(read.notna(), "is midnight, as are all the others; expected hourly values")
     read = read.dt.tz_localize(None) + pd.to_timedelta(
         text.str.contains(midnight).astype(int), unit="D"
     )

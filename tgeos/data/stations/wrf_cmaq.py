@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 
+from tgeos.data.readers import netcdf
 from tgeos.data.stations.units import to_micrograms
 from tgeos.data.storage import PathLike
 
@@ -121,10 +122,9 @@ def _on_sphere(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
 
 
 def _open(path: PathLike) -> xr.Dataset:
-    try:
-        return xr.open_dataset(Path(path).absolute(), engine="netcdf4", decode_times=False)
-    except OSError as error:
-        raise ValueError(f"{path} is missing or is not a netCDF file: {error}") from error
+    with netcdf.opened(Path(path).absolute()):  # a file that is cut short would be read as zeros
+        pass
+    return xr.open_dataset(Path(path).absolute(), engine="netcdf4", decode_times=False)
 
 
 def _require(file: xr.Dataset, names: list[str], path: PathLike) -> None:
