@@ -37,8 +37,8 @@ class CNN(Rival):
     DEFAULTS: ClassVar = {"width": 32, "levels": 2, "learning_rate": 3e-3}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 100},
-        "quick": {"steps": 2000},
-        "full": {"steps": 8000, "levels": 3},
+        "quick": {"steps": 3600},
+        "full": {"steps": 9000, "levels": 3},
     }
 
     def __init__(

@@ -12,8 +12,8 @@ class MLP(CellwiseNetwork):
     DEFAULTS: ClassVar = {"width": 128, "depth": 4}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 150, "batch": 128},
-        "quick": {"steps": 3500, "batch": 256},
-        "full": {"steps": 17_000, "batch": 512},
+        "quick": {"steps": 12_000, "batch": 256},
+        "full": {"steps": 40_000, "batch": 512},
     }
 
     def __init__(

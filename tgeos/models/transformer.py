@@ -14,7 +14,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "short": {},
     "paper": {
         "steps": None, "epochs": PAPER_EPOCHS, "batch": 64, "learning_rate": 1e-4, "l2": 1e-5,
-        "validation": 0.2, "anneal": False,
+        "validation": 0.2, "anneal": False, "tokens": "cells",
     },
 }  # fmt: skip
 
@@ -25,7 +25,7 @@ class Transformer(CellwiseNetwork):
     DEFAULTS: ClassVar = {"tokens": "one", "width": 128, "learning_rate": 1e-3}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 90, "batch": 96},
-        "quick": {"steps": 3000, "batch": 256},
+        "quick": {"steps": 4000, "batch": 256},
         "full": {"steps": 25_000, "batch": 256},
     }
 
@@ -54,7 +54,7 @@ class Transformer(CellwiseNetwork):
     def settings(cls, profile: str, **options: Any) -> dict[str, Any]:
         recipe = RECIPES[choose("recipe", options.pop("recipe", "short"), RECIPES)]
         # The paper's form carries most notebooks and trains longer; the other gets a rival's time.
-        steps = cls.BUDGETS[profile]["steps"] * (3 if options.get("change") else 8) // 8
+        steps = cls.BUDGETS[profile]["steps"] // (2 if options.get("change") else 1)
         length = {"steps": None if "epochs" in options else steps}
         return super().settings(profile, **length | recipe | options)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from sklearn.ensemble import RandomForestRegressor
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from tgeos.models.cellwise import CHUNK, Cellwise, Samples
 from tgeos.models.core import Base
@@ -56,8 +56,8 @@ class RandomForest(Trees):
     DEFAULTS: ClassVar = {"feature_share": 0.05, "row_share": 0.5, "leaf": 3}
     BUDGETS: ClassVar = {
         "smoke": {"rows": 6000, "trees": 8},
-        "quick": {"rows": 60_000, "trees": 24},
-        "full": {"rows": 200_000, "trees": 56},
+        "quick": {"rows": 100_000, "trees": 32},
+        "full": {"rows": 200_000, "trees": 72},
     }
 
     def __init__(
@@ -97,8 +97,8 @@ class LightGBM(Trees):
     DEFAULTS: ClassVar = {"feature_share": 0.2, "leaves": 63, "learning_rate": 0.15}
     BUDGETS: ClassVar = {
         "smoke": {"rows": 4000, "trees": 12, "leaves": 15, "learning_rate": 0.3},
-        "quick": {"rows": 30_000, "trees": 55, "leaves": 31, "learning_rate": 0.2},
-        "full": {"rows": 150_000, "trees": 105},
+        "quick": {"rows": 50_000, "trees": 100, "leaves": 31, "learning_rate": 0.2},
+        "full": {"rows": 150_000, "trees": 140},
     }
 
     def __init__(
