@@ -111,3 +111,12 @@ def test_real_runs_with_drivers(real_data):
     with pytest.warns(tgeos.ExtrapolationWarning, match="level of CH4"):
         model.predict(run.emissions, {"CO2": 450, "CH4": 9000})
     assert not model.predict(0 * run.emissions, 0 * run.forcing).to_dataarray().any()
+
+
+def test_a_family_that_never_varied_has_no_effect_and_is_warned_of(smoke):
+    runs = smoke.sel(scenario=["base", "NOx_cut", "VOC_cut"], month=[1])
+    runs = runs.assign_coords(split=("scenario", ["train"] * 3))
+    model, base = tgeos.train(runs, profile="smoke", steps=10), base_run(runs)
+    air = model.predict(tgeos.scale(base.emissions, 0.95, species="SO2"))
+    np.testing.assert_array_equal(air.PM25, base.PM25)
+    assert "SO2_industry" in air.extrapolation

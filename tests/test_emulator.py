@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -173,3 +174,26 @@ def test_extrapolation_raises_one_warning_and_is_recorded(anchored, base, change
         air = anchored.predict(twice)
     assert [str(warning.message) for warning in caught] == [air.extrapolation]
     assert named in air.extrapolation and not_named not in air.extrapolation
+
+
+def test_files_with_odd_labels_train_predict_and_save(own_runs, tmp_path):
+    odd = own_runs.isel(source=[0]).assign_attrs(base_scenario=0, made=pd.Timestamp("2026"))
+    odd = odd.assign_coords(
+        scenario=range(8), source=[b"NO_industry"], note=("month", [b"a", b"b"])
+    )
+    tgeos.train(odd, "no_change").save(tmp_path / "model.safetensors")
+    request = odd.emissions[0].copy().isel(source=slice(None, None, -1))
+    air = tgeos.load(tmp_path / "model.safetensors").predict(request)
+    np.testing.assert_array_equal(air.O3, odd.O3[0])
+
+
+def test_other_units_and_absolute_values_for_changes_are_refused(own_runs):
+    model = tgeos.train(own_runs, "no_change")
+    with pytest.raises(ValueError, match="`O3` as ug m-3; the ensemble as ppb"):
+        tgeos.evaluate(model, own_runs.assign(O3=own_runs.O3.assign_attrs(units="ppb")))
+    changes = own_runs.emissions - own_runs.emissions.isel(scenario=0, drop=True)
+    changes.attrs = own_runs.emissions.attrs | {"relative_to_base": 1}
+    with pytest.raises(ValueError, match="takes absolute emissions"):
+        model.predict(changes)
+    with pytest.raises(ValueError, match="takes changes"):
+        tgeos.train(own_runs.assign(emissions=changes), "no_change").predict(own_runs.emissions)

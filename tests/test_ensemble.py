@@ -100,8 +100,11 @@ def test_longitudes_match_in_either_convention():
     xr.testing.assert_equal(match_grid(other, like, "it"), like)
 
 
-def test_the_sandbox_emits_the_published_totals(smoke):
-    flux = family_emissions(smoke.emissions.sel(scenario="base"))
+@pytest.mark.parametrize("spell", [str, str.lower])
+def test_the_sandbox_emits_the_published_totals(smoke, spell):
+    base = smoke.emissions.sel(scenario="base")
+    species = [spell(name) if name in ("NO", "PM25") else name for name in base.species.values]
+    flux = family_emissions(base.assign_coords(species=("source", species)))
     teragrams = (tonnes(flux).sum(["month", "lat", "lon"]) / 1e6).to_series().to_dict()
     published = {"SO2": 10.5, "NOx": 21.98, "VOC": 28.62, "NH3": 10.27, "CO": 136.2, "PM": 7.62}
     assert teragrams == pytest.approx(published, rel=0.01)

@@ -57,3 +57,10 @@ def test_fields_are_matched_by_label():
     assert metrics.rmse(field, field.T.isel(a=[1, 0])) == 0
     with pytest.raises(ValueError, match="different labels along"):
         metrics.rmse(field, field.assign_coords(b=[1, 2]))
+
+
+def test_plain_and_masked_arrays_pair_up_one_by_one():
+    assert metrics.rmse(xr.DataArray([1, 2, 3], dims="x"), np.array([1, 2, 3])) == 0
+    assert metrics.rmse([1, 2], np.ma.masked_equal([1, -999], -999)) == 0
+    with pytest.raises(ValueError, match="shapes differ"):
+        metrics.rmse(np.ones((2, 2)), np.ones(2))

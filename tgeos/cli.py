@@ -99,9 +99,10 @@ def _find(name: str) -> Path:
 def _literal(text: str) -> Any:
     """Numbers, True, False, None and lists as Python reads them; anything else is text."""
     try:
-        return ast.literal_eval(text) if "_" not in text or text[0] in "[({" else text
+        value = ast.literal_eval(text) if "_" not in text or text[0] in "[({" else text
     except (ValueError, SyntaxError):
         return int(text) if text.isdecimal() else text
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _parser() -> argparse.ArgumentParser:

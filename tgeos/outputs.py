@@ -29,7 +29,7 @@ def output_folder(notebook: str, parameters: dict[str, Any]) -> Path:
     if parameters.get("out") is None:
         return figures / (f"{profile}-{fingerprint(changed)[:8]}" if changed else profile)
     out = Path(str(parameters["out"])).absolute()
-    if out.resolve() == (figures / "full").resolve() and (changed or profile != "full"):
+    if out.resolve().parts[-2:] == ("figures", "full") and (changed or profile != "full"):
         raise ValueError(f"{out} holds the default run at the full profile. Choose another `out`.")
     return out
 

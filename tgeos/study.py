@@ -46,7 +46,9 @@ class Study:
     def ensemble(self) -> xr.Dataset:
         """The user's file, or else the profile's sandbox."""
         path = self.parameters["ensemble"]
-        return self.use(open_ensemble(path) if path else sandbox(self.profile))
+        ensemble = self.use(open_ensemble(path) if path else sandbox(self.profile))
+        self._as_opened = self._sources[self.origin]
+        return ensemble
 
     def use(self, data: xr.Dataset) -> xr.Dataset:
         """Name `data` as the origin of what is saved from now on."""
@@ -196,7 +198,9 @@ class Study:
         name = choose("model", model, MODELS)
         kind = core_class(name)
         code = code_fingerprint(kind.__module__, cross_predict.__module__)
-        data = self._sources[self.ensemble.attrs["origin"]]
+        # The second hash notices edits since opening, without the cost of hashing every flux again.
+        totals = self.ensemble.emissions.sum(["lat", "lon"], skipna=False)
+        data = (self._as_opened, fingerprint(self.ensemble.assign(emissions=totals)))
         settings = sorted(kind.settings(self.profile, **options).items())
         return fingerprint((name, settings, self.seed, code, data))
 

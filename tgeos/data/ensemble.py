@@ -103,7 +103,8 @@ def check_ensemble(ensemble: xr.Dataset, splits: Sequence[str] = SPLITS) -> xr.D
         size = ensemble.nbytes / 1e9
         raise ValueError(f"The ensemble holds {size:.0f} GB; the limit is {MAX_GIGABYTES} GB.")
     _check_dimensions(ensemble)
-    ensemble = with_text_labels(ensemble)
+    base = str(ensemble.attrs["base_scenario"])
+    ensemble = with_text_labels(ensemble).assign_attrs(base_scenario=base)
     _check_labels(ensemble)
     order = ("scenario", "month", "source", "stat", "lat", "lon")
     ensemble = ensemble.transpose(*order, ...).load()

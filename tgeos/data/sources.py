@@ -18,8 +18,8 @@ SECTORS = ("power", "industry", "residential", "transportation", "agriculture")
 SOURCES = (*(f"{name}_{sector}" for name in SPECIES for sector in SECTORS[:4]), "NH3_agriculture")
 NO2_PER_NO = 46 / 30
 
-_OTHER_VOCS = """NMVOC ALD2 ALDX ARO1 ARO2 BENZ C2H2 C2H4 C2H6 C3H8 CH2O ETH ETHA ETOH FORM IOLE
-    ISOP MEOH OLE PAR PRPE TERP TOL XYL"""
+_OTHER_VOCS = """NMVOC ALD2 ALDX ARO1 ARO2 BENZ C2H2 C2H4 C2H6 C3H8 CH2O ETH ETHA ETOH FORM GLY
+    IOLE ISOP MEOH MGLY MVK OLE PAR PRPE TERP TOL TRP1 XYL"""
 _FAMILIES = {
     **dict.fromkeys([*VOCS, *_OTHER_VOCS.split()], "VOC"),
     **dict.fromkeys(["PM25", "PM10", "BC", "OC"], "PM"),

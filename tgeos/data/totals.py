@@ -14,8 +14,8 @@ def family_emissions(emissions: xr.DataArray) -> xr.DataArray:
 
     PM is PM2.5: of the particle species, which overlap, only the one nearest to it is counted.
     """
-    species = emissions.species.values
-    families = np.array([family(name) for name in species])
+    families = np.array([family(name) for name in emissions.species.values])
+    species = np.char.upper(emissions.species.values.astype(str))
     particles = next((names for names in (["PM25"], ["PM10"]) if names[0] in species), ["BC", "OC"])
     weight = np.where(species == "NO", NO2_PER_NO, (families != "PM") | np.isin(species, particles))
     names = list(dict.fromkeys(families.tolist()))

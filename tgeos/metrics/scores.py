@@ -18,12 +18,19 @@ Score = Any  # a float when pooled, a DataArray with `by`
 
 def paired(*fields: ArrayLike, by: By = ()) -> tuple[list[xr.DataArray], list[Any]]:
     """The fields matched up, NaN where any of them is, and the dimensions to reduce."""
-    arrays = [f if isinstance(f, xr.DataArray) else xr.DataArray(np.asarray(f)) for f in fields]
-    labelled = [array for array in arrays if array.indexes]
-    for index, array in enumerate(arrays):
-        if labelled and not isinstance(fields[index], xr.DataArray):
-            arrays[index] = labelled[0].copy(data=array.values)
-    arrays = [array.reset_coords(drop=True) for array in arrays]
+    like = next((field for field in fields if isinstance(field, xr.DataArray)), None)
+
+    def labelled(field: ArrayLike) -> xr.DataArray:
+        if isinstance(field, xr.DataArray):
+            return field.reset_coords(drop=True)
+        values: np.ndarray = np.ma.asarray(field, float).filled(np.nan)
+        if like is None or not values.ndim:
+            return xr.DataArray(values)
+        return like.reset_coords(drop=True).copy(data=values)
+
+    arrays = [labelled(field) for field in fields]
+    if like is None and len({array.shape for array in arrays} - {()}) > 1:
+        raise ValueError(f"The arrays' shapes differ: {[array.shape for array in arrays]}.")
     aligned = xr.align(*arrays, join="inner", copy=False)
     for before, after in zip(arrays, aligned, strict=True):
         if lost := [dim for dim in before.dims if before.sizes[dim] != after.sizes[dim]]:

@@ -18,7 +18,9 @@ EVERY_CELL = slice(None)
 
 def as_tensor(values: Any) -> Tensor:
     """A float32 tensor, which shares the array's memory where it can."""
-    return torch.from_numpy(np.require(np.asarray(values), np.float32, ["C", "W"]))
+    array = np.require(np.asarray(values), np.float32, ["C", "W"])
+    # Flattening clears the negative stride that a reversed axis of length one keeps.
+    return torch.from_numpy(array.ravel()).view(array.shape)
 
 
 def stack_outputs(run: xr.Dataset) -> Tensor:

@@ -75,6 +75,7 @@ def _findings(
     size = np.maximum(-low, high)
     # A block with next to no emissions should not raise an alarm.
     margin = LEVEL_MARGIN * (size + 0.1 * size.mean(-1, keepdims=True))
+    margin[:, (low == high).all((0, 2))] *= 0.01  # nothing is known of a source that never varied
     beyond = ((blocks < low - margin) | (blocks > high + margin)).any((0, 2))
     names = known.source.values[beyond].tolist()
     if forcing.numel():

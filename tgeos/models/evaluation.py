@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tgeos.data.ensemble import base_run, check_ensemble, scenario_names, target_names
+from tgeos.data.ensemble import base_run, check_ensemble, is_relative, scenario_names, target_names
 from tgeos.data.grid import match_grid
 from tgeos.metrics.scores import SCORES, response_error
 from tgeos.models.coverage import ExtrapolationWarning
@@ -23,6 +23,13 @@ def predict_runs(
     runs = runs.sel(scenario=list(scenarios))
     with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
         predicted = model.predict(runs.emissions, runs.get("forcing"), interval)
+    for name in set(model.targets) & set(ensemble):
+        ours, theirs = (
+            f"{'a change in ' * is_relative(data[name])}{data[name].attrs['units']}"
+            for data in (predicted, ensemble)
+        )
+        if ours != theirs:
+            raise ValueError(f"The model gives `{name}` as {ours}; the ensemble as {theirs}.")
     return match_grid(predicted, ensemble, "The model")
 
 

@@ -38,9 +38,14 @@ def save_model(
             else:
                 entry["data"] = values.tolist()
     header = {"format": FORMAT, "kind": kind, "description": description, "reference": layout}
-    text = json.dumps(header, default=lambda value: value.tolist())
+    text = json.dumps(header, default=_plain)
     with atomic(path) as draft:
         draft.write_bytes(save(tensors, {"tgeos": text}))
+
+
+def _plain(value: object) -> object:
+    """Labels and attributes that JSON has no type for, such as dates, are kept as text."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def load(path: PathLike) -> Any:

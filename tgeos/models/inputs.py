@@ -47,10 +47,12 @@ def _match_emissions(emissions: xr.DataArray, known: xr.Dataset) -> xr.DataArray
             f"`emissions` has dimensions {emissions.dims}; expected {EMISSION_DIMS}, "
             "with or without scenario."
         )
-    if "units" in emissions.attrs:  # arithmetic may have dropped the attributes
-        check_emission_units(emissions)
-    if is_relative(emissions) and not is_relative(known.emissions):
-        raise ValueError("`emissions` is `relative_to_base`; this model takes absolute emissions.")
+    if {"units", "relative_to_base"} & set(emissions.attrs):  # arithmetic may drop attributes
+        check_emission_units(known.emissions.assign_attrs(emissions.attrs))
+        if is_relative(emissions) != is_relative(known.emissions):
+            kind = "changes, marked" if is_relative(known.emissions) else "absolute emissions, not"
+            raise ValueError(f"This model takes {kind} `relative_to_base`.")
+    emissions = emissions.assign_coords(source=emissions.source.values.astype(str))
     for dim in ("month", "source"):
         given, trained = emissions[dim].values.tolist(), known[dim].values.tolist()
         if unknown := [str(label) for label in given if label not in trained]:

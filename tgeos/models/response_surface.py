@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from tgeos.models.core import Base, Core, Runs
 from tgeos.models.smoothing import FamilySmoother

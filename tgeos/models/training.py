@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 History = list[dict[str, float]]
 

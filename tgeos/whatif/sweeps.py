@@ -98,7 +98,7 @@ def _sums(
             raise ValueError(f"Plan {name!r}: {error}") from error
 
     size = min(len(plans), _BATCH, max(1, _BATCH_BYTES // base.nbytes))
-    batch = base.expand_dims(scenario=size).copy()
+    batch = base.expand_dims(scenario=size).copy(data=np.empty((size, *base.shape), np.float32))
     results: list[tuple[np.ndarray, str]] = []
     for start in range(0, len(plans), size):
         some = plans[start : start + size]

@@ -68,7 +68,7 @@ def read_geoschem(
     cells at each edge, three on a regional grid, are NaN. MDA8 is of local days. Daily means are
     of UTC days, as in GEOS-Chem's daily output, unless `local_days` is set.
     """
-    names = list(targets or ("PM25", "O3", "O3_MDA8"))
+    names = np.ravel(targets or ("PM25", "O3", "O3_MDA8")).tolist()
     series = surface_series(output_files(folder), _wanted(names), start, end)
     if not series:
         raise ValueError(f"No file in {folder} holds PM25 or SpeciesConcVV_* for {names}.")

@@ -55,7 +55,7 @@ def list_inventory(
     start: Date = None,
 ) -> pd.DataFrame:
     """A row for each map to read, such that every source has every month exactly once."""
-    files, only = inventory_files(folder), [species_name(name) for name in species or ()]
+    files, only = inventory_files(folder), [species_name(name) for name in np.ravel(species or ())]
     masses = {name: mass for name, (mass, _) in MOLECULES.items()}
     masses |= {species_name(name): mass for name, mass in (molar_masses or {}).items()}
     if not (is_meic := any(path.suffix.lower() == ".asc" for path in files)):

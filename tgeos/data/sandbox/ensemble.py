@@ -1,5 +1,7 @@
 """The sandbox's ensemble: the paper's scenario design, run through the small model."""
 
+from zlib import crc32
+
 import numpy as np
 import xarray as xr
 
@@ -12,7 +14,7 @@ from tgeos.data.sandbox.inventory import base_emissions
 from tgeos.data.sandbox.scenarios import scenarios
 from tgeos.data.sandbox.simulation import ORIGIN, simulate
 from tgeos.data.sandbox.weather import LEAD_DAYS, UNITS, daily_weather
-from tgeos.data.storage import cached, code_fingerprint
+from tgeos.data.storage import ROOT, cached, code_fingerprint
 
 _COARSENING = {"smoke": 6, "quick": 2, "full": 1}  # of the paper's grid
 
@@ -20,7 +22,8 @@ _COARSENING = {"smoke": 6, "quick": 2, "full": 1}  # of the paper's grid
 def sandbox(profile: str = "quick", seed: int = 0) -> xr.Dataset:
     """A synthetic ensemble of 41 runs over China, built on first use and then cached."""
     profile = choose("profile", profile, PROFILES)
-    key = (seed, code_fingerprint(__name__))
+    assets = [ROOT / "tgeos/data/assets" / name for name in ("geography.npz", "outlines.json")]
+    key = (seed, code_fingerprint(__name__), [crc32(asset.read_bytes()) for asset in assets])
     path = cached(f"sandbox-{profile}.nc", key, lambda to: save_ensemble(_build(profile, seed), to))
     return open_ensemble(path)
 

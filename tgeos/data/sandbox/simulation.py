@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import xarray as xr
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from tgeos.data.ensemble import EMISSION_DIMS, is_relative, monthly_statistics
 from tgeos.data.labels import choose

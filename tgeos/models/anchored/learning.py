@@ -24,6 +24,7 @@ class Lessons:
 
     emissions: list[Tensor]  # whole, and left on the CPU
     base_emissions: Tensor
+    varied: Tensor  # (source,): whether any run changed it
     reference: Tensor  # the emissions that changes are measured against
     forcing: Tensor  # (run, name), in units of `forcing_scale`
     forcing_scale: Tensor
@@ -43,6 +44,7 @@ def lessons_from(runs: Runs, base: Base, device: torch.device) -> Lessons:
     others = [index for index in range(len(runs.emissions)) if index != runs.base_index]
     emissions = [runs.emissions[index] for index in others]
     mean_size = sum((run.abs() / len(others) for run in emissions), torch.tensor(0.0))
+    changed = torch.stack([(run != base.emissions).any((0, 2, 3)) for run in emissions])
     forcing = (runs.forcing[others] - base.forcing).to(device)
     forcing_scale = forcing.abs().amax(0).where(forcing.any(0), torch.inf)
     changes = runs.outputs[others].sub_(base.outputs).to(device)
@@ -54,6 +56,7 @@ def lessons_from(runs: Runs, base: Base, device: torch.device) -> Lessons:
     return Lessons(
         emissions=emissions,
         base_emissions=base.emissions.to(device),
+        varied=changed.any(0).to(device),
         reference=mean_size.maximum(base.emissions).to(device),
         forcing=forcing / forcing_scale,
         forcing_scale=forcing_scale,

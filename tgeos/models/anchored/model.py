@@ -89,6 +89,7 @@ class Anchored(Core):
         everyone, mixing = list(range(len(lessons.truth))), self.network.mixing
         self.scale, self.forcing_scale = lessons.scale, lessons.forcing_scale
         mixing.typical = lessons.reference.mean((0, 2, 3))
+        self.network.varied[:, 0] = (mixing.members * lessons.varied).amax(1)
         self.network.curved.fill_(len(everyone) >= _RUNS_FOR_CURVATURE)
         history = learn(self.network, lessons, self._descriptors(), *self.schedule)
         z = []

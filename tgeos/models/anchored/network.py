@@ -42,6 +42,7 @@ class Dense(nn.Linear):
 
 
 class Network(nn.Module):
+    varied: Tensor  # (channel, 1): one that training never varied has no known effect, so gets none
     curved: Tensor  # whether the response may be other than linear in the emissions
 
     def __init__(self, base: Base, descriptors: int, width: int, heads: int, rank: int) -> None:
@@ -51,6 +52,7 @@ class Network(nn.Module):
         self.mixing = Mixing(base)
         self.channels = channels = len(self.mixing.members)
         signals = (heads + 2) * channels + len(base.forcing)
+        self.register_buffer("varied", torch.ones(channels, 1))
         self.register_buffer("curved", torch.tensor(True))
         self.attention = nn.Sequential(
             nn.Conv2d(descriptors, 16, 1),
@@ -85,7 +87,9 @@ class Network(nn.Module):
         level = (shares * torch.stack(ranges)[:, None]).sum(0) + _TRACE
         contrast = sides.flip(0) / (2 * (sides.mean(0) + _TRACE).square())
         context = self.context(torch.cat([described, 0.5 * level.log().flatten(0, 1)]))
-        return Setting(attention, shares / level, contrast.contiguous(), context)
+        return Setting(
+            attention, self.varied * shares / level, (self.varied * contrast).contiguous(), context
+        )
 
     def forward(self, change: Tensor, forcing: Tensor, setting: Setting, cells: Cells) -> Response:
         """Respond to changes (run, channel, lat, lon) and (run, name) from the base run."""
