@@ -3,7 +3,7 @@ PROFILE ?= $(or $(TGEOS_PROFILE),quick)
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: figures test lab lock
+.PHONY: figures test lab publish lock
 
 figures: .venv/installed
 	.venv/bin/tgeos figures --profile $(PROFILE)
@@ -19,6 +19,11 @@ test: .venv/installed
 
 lab: .venv/installed
 	.venv/bin/jupyter lab notebooks
+
+# Regenerates what is committed: figures/full, and the outputs in the notebooks.
+publish: .venv/installed
+	.venv/bin/tgeos figures --profile full
+	.venv/bin/python scripts/publish_notebooks.py
 
 .venv/installed: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
