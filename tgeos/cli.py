@@ -71,7 +71,7 @@ def _run(notebook: Path, parameters: dict[str, Any]) -> bool:
             parameters,
             progress_bar={"desc": notebook.stem, "leave": False, "disable": None},
             stderr_file=sys.stderr,  # training's progress
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
         )
     except papermill.PapermillExecutionError as error:
         if error.ename == "DataUnavailable":
