@@ -1,0 +1,67 @@
+"""The files around the code stay in step with it."""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import nbformat
+import numpy as np
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tgeos.published import default_parameters
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+NEEDS = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["test"]]
+LOCKED = {
+    canonicalize_name(name): version
+    for name, version in (line.split("==") for line in (ROOT / "requirements.lock").open())
+}
+
+
+def test_conda_gets_the_same_packages():
+    python, *conda, _, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    renamed = [re.sub("-(core|base)>", ">", name) for name in conda]
+    expected = [f"pytorch={LOCKED['torch'].strip()}" if "torch" in name else name for name in NEEDS]
+    assert sorted(renamed) == sorted(expected)
+    assert python == f"python{PROJECT['requires-python']}" and pip == {"pip": ["--editable ."]}
+
+
+def test_the_lock_file_meets_every_requirement():
+    for need in map(Requirement, NEEDS):
+        assert LOCKED[need.name].strip() in need.specifier
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_ready_for_papermill(path):
+    assert {"profile", "ensemble", "model", "seed", "out"} <= default_parameters(path).keys()
+    assert "injected-parameters" not in path.read_text(encoding="utf-8")
+    cells = nbformat.read(path, as_version=4).cells
+    assert any("assert " in cell.source for cell in cells) and path.stat().st_size < 2e6
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_its_published_figures_are_there_and_not_blank(path):
+    folder = ROOT / "figures/full"
+    entry = json.loads((folder / "manifest.json").read_text())[path.stem]
+    assert entry["parameters"]["profile"] == "full"
+    assert any(name.endswith(".png") for name in entry["files"])
+    for name in entry["files"]:
+        if name.endswith(".png"):
+            assert np.ptp(plt.imread(folder / name)[..., :3], axis=-1).max() > 0.2, name
+        elif name.endswith(".csv"):
+            assert any(origin in (folder / name).read_text("utf-8") for origin in entry["data"])
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_in_the_docs_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
