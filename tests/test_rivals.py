@@ -1,3 +1,6 @@
+import sys
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -184,3 +187,20 @@ def test_ridge_agrees_with_refitting_without_each_run():
     best = min(PENALTIES.numpy() * terms.size, key=left_out)
     found = ridge(torch.tensor(terms), torch.tensor(response))
     np.testing.assert_allclose(found, solve(slice(None), best), rtol=1e-4)
+
+
+def test_a_forest_on_several_threads_leaves_the_warning_filters_alone(own_runs):
+    interval, threads, filters = (
+        sys.getswitchinterval(),
+        torch.get_num_threads(),
+        warnings.filters[:],
+    )
+    sys.setswitchinterval(1e-6)  # so that the threads interleave
+    torch.set_num_threads(4)
+    try:
+        model = tgeos.train(own_runs, "random_forest", "smoke", trees=16, rows=300)
+        model.predict(model.reference.emissions)
+    finally:
+        sys.setswitchinterval(interval)
+        torch.set_num_threads(threads)
+    assert warnings.filters == filters

@@ -37,7 +37,7 @@ class CNN(Rival):
     DEFAULTS: ClassVar = {"width": 32, "levels": 2, "learning_rate": 3e-3}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 100},
-        "quick": {"steps": 3600},
+        "quick": {"steps": 2000},
         "full": {"steps": 9000, "levels": 3},
     }
 

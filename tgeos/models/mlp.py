@@ -12,7 +12,7 @@ class MLP(CellwiseNetwork):
     DEFAULTS: ClassVar = {"width": 128, "depth": 4}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 150, "batch": 128},
-        "quick": {"steps": 12_000, "batch": 256},
+        "quick": {"steps": 6000, "batch": 256},
         "full": {"steps": 40_000, "batch": 512},
     }
 

@@ -25,7 +25,7 @@ class Transformer(CellwiseNetwork):
     DEFAULTS: ClassVar = {"tokens": "one", "width": 128, "learning_rate": 1e-3}
     BUDGETS: ClassVar = {
         "smoke": {"steps": 90, "batch": 96},
-        "quick": {"steps": 4000, "batch": 256},
+        "quick": {"steps": 2200, "batch": 256},
         "full": {"steps": 25_000, "batch": 256},
     }
 

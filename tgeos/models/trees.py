@@ -1,5 +1,6 @@
 """A random forest and gradient-boosted trees on the paper's features."""
 
+import warnings
 from typing import ClassVar
 
 import lightgbm
@@ -51,12 +52,16 @@ class Trees(Cellwise):
 
 
 class RandomForest(Trees):
-    """One forest for all outputs. Each tree draws `row_share` of the rows."""
+    """One forest for all outputs. Each tree draws `row_share` of the rows.
+
+    scikit-learn's threads race to reset the process's warning filters, and then warn that they are
+    gone. `catch_warnings` hands them a copy, and keeps those warnings.
+    """
 
     DEFAULTS: ClassVar = {"feature_share": 0.05, "row_share": 0.5, "leaf": 3}
     BUDGETS: ClassVar = {
         "smoke": {"rows": 6000, "trees": 8},
-        "quick": {"rows": 100_000, "trees": 32},
+        "quick": {"rows": 100_000, "trees": 16},
         "full": {"rows": 200_000, "trees": 72},
     }
 
@@ -85,10 +90,12 @@ class RandomForest(Trees):
         sizes = [*range(stride, self.trees, stride), self.trees]
         for size in tqdm(sizes, "RandomForest", leave=False, mininterval=1):
             self.forest.set_params(n_estimators=size, random_state=seed)
-            self.forest.fit(table, targets if self.output_count > 1 else targets[:, 0])
+            with warnings.catch_warnings(record=True):
+                self.forest.fit(table, targets if self.output_count > 1 else targets[:, 0])
 
     def look_up(self, table: np.ndarray) -> np.ndarray:
-        return self.forest.predict(table)
+        with warnings.catch_warnings(record=True):
+            return self.forest.predict(table)
 
 
 class LightGBM(Trees):
@@ -97,7 +104,7 @@ class LightGBM(Trees):
     DEFAULTS: ClassVar = {"feature_share": 0.2, "leaves": 63, "learning_rate": 0.15}
     BUDGETS: ClassVar = {
         "smoke": {"rows": 4000, "trees": 12, "leaves": 15, "learning_rate": 0.3},
-        "quick": {"rows": 50_000, "trees": 100, "leaves": 31, "learning_rate": 0.2},
+        "quick": {"rows": 50_000, "trees": 50, "leaves": 31, "learning_rate": 0.2},
         "full": {"rows": 150_000, "trees": 140},
     }
 
