@@ -106,6 +106,7 @@ def test_a_point_among_decimal_commas_may_mark_thousands(tmp_path):
         ("utf-8", "O₃ [µg/m³]"),
         ("gbk", "硚口"),
         ("gbk", "河北省"),
+        *(("gbk", signs) for signs in ("PM2.5 (μg/m3)", "T (℃)", "O3（ppb）")),
         ("utf-16", "河北省"),
         ("cp1252", "Zürich"),
         ("cp1252", "(µg/m³)"),

@@ -19,6 +19,8 @@ from tgeos._util.storage import PathLike, atomic
 _HEADER_WITHIN = 50  # rows
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]  # what spreadsheets write
 _CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2}(?![a-z])")
+# Greek letters, ℃ and full-width signs, whose bytes in GBK make no sense in Windows-1252.
+_CHINESE_SIGN = re.compile("[\u0391-\u03c9\u2103\uff01-\uff5e]")
 
 
 def read_table(
@@ -108,8 +110,10 @@ def _decoded(raw: bytes, path: PathLike) -> charset_normalizer.CharsetMatch:
     best = readings.get("utf_8", matches.best())
     if best is None or "\0" in str(best):
         raise ValueError(f"{path} is not a table of text. Save it as UTF-8 CSV or .xlsx.")
-    # Two bytes that start with an accented letter are a Chinese character too.
     both = [readings.get("gb18030"), readings.get("cp1252")]
+    if both[0] and best in both and _CHINESE_SIGN.search(str(both[0])):
+        return both[0]
+    # Two bytes that start with an accented letter are a Chinese character too.
     if all(both) and best in both and (best is both[0]) != bool(_CHINESE_WORD.search(str(both[0]))):
         lines = enumerate(zip(*(str(text).splitlines() for text in both), strict=False), 1)
         line, (chinese, western) = next(item for item in lines if len(set(item[1])) > 1)
