@@ -8,7 +8,7 @@ import tgeos
 from tgeos.data import base_run, scenario_names
 from tgeos.data.datasets.geoschem_2050 import geoschem_2050
 from tgeos.data.scenarios.sampling import draw_maps, draw_table
-from tgeos.models.anchored import local
+from tgeos.models.anchored import local, shared
 from tgeos.models.anchored.network import Response
 from tgeos.models.anchored.sample import Sample
 from tgeos.models.anchored.transport import Layout, transport
@@ -53,6 +53,29 @@ def test_intervals_cover_about_what_they_say(smoke, anchored):
         air = anchored.predict(test.emissions, interval=probability)
         covered = (air.PM25_low <= test.PM25) & (air.PM25_high >= test.PM25)
         assert probability - 0.05 < covered.mean() < at_most
+
+
+def test_a_regional_cut_is_more_novel_than_a_national_one_of_the_same_tonnes(anchored):
+    base = anchored.base_inputs
+    regional = tgeos.scale(base, 0.5, region="YRD")
+    national = base * (regional.sum(["lat", "lon"]) / base.sum(["lat", "lon"])).fillna(1)
+    ours, theirs = (anchored.regional_shares(each)["O3"] for each in (regional, national))
+    assert 1 - ours < 0.5 * (1 - theirs)
+
+
+def test_with_many_runs_it_learns_which_way_the_wind_blows(tmp_path, monkeypatch):
+    runs, rng = ensembles.projected(20), np.random.default_rng(0)
+    runs["emissions"] = runs.emissions * rng.uniform(0.3, 1.7, (20, 1, 1, *runs.PM25.shape[3:]))
+    emitted = (runs.emissions / runs.emissions.mean()).mean("source")
+    plume = sum(emitted.shift(x=cells, fill_value=0) for cells in (1, 2, 3))
+    runs = runs.drop_vars("O3").assign(PM25=runs.PM25.copy(data=0 * runs.PM25 + plume))
+    monkeypatch.setattr(shared, "_LEAST_WIND_STEPS", 1)
+    model = tgeos.train(runs, profile="smoke", steps=200, cells=16)
+    _, upwind, downwind = model.core.experts[0].stencils[:, :2, 1].float().mean((0, 1, 3, 4))
+    assert upwind > 1.5 * downwind
+    model.save(tmp_path / "model.safetensors")
+    again, request = tgeos.load(tmp_path / "model.safetensors"), runs.emissions[-1]
+    xr.testing.assert_identical(again.predict(request), model.predict(request))
 
 
 def test_cells_outside_the_domain_stay_empty_and_gaps_are_passed_over(own_runs):

@@ -30,7 +30,7 @@ class HeldOut(NamedTuple):
     change: Tensor  # (run, target, stat, place)
     deviation: Tensor
     truth: Tensor
-    overall: Tensor  # (run, input): each run's domain-wide relative changes
+    overall: Tensor  # (run, input): each run's relative changes, in a few numbers
     fold: Tensor  # (run,)
     weight: Tensor  # (place,): how many places each stands for
     block: Tensor  # (place,): the part of the domain that it lies in
@@ -62,9 +62,9 @@ class Calibration(nn.Module):
         sizes = [(each * runs.weight).nansum((0, 2, 3)) + 1e-30 for each in (runs.deviation, final)]
         closer = (sizes[0] / sizes[1]).clamp(min=1) ** (_CLOSER_FIT_POWER * learned)
         self.inflation, self.unexplored = closer[:, None, None], _unexplored(runs.overall)
+        without = [_unexplored(runs.overall[runs.fold != fold]) for fold in runs.fold.unique()]
         novelty = [
-            _novelty(run, _unexplored(runs.overall[runs.fold != fold]))
-            for run, fold in zip(runs.overall, runs.fold, strict=True)
+            _novelty(run, without[fold]) for run, fold in zip(runs.overall, runs.fold, strict=True)
         ]
         deviation = runs.deviation * torch.stack(novelty).view(-1, 1, 1, 1) ** self.power
         for target, errors in enumerate((runs.change - runs.truth).unbind(1)):

@@ -12,7 +12,6 @@ from tgeos.models.anchored.sample import Sample
 from tgeos.models.soap import Soap
 from tgeos.models.training import History, optimise
 
-_RUNS_A_STEP = 12
 SMALL_RUN = 0.3  # of the median run's mean square change: a smaller run counts less
 # Weights in the loss, beside the left-out runs' errors. They fade with many runs.
 _EVIDENCE, _SHARED_ERROR, _BEYOND_DIRECT, _SECTORS, _SPECIES, _UNEVEN = 6.0, 1.0, 0.2, 2.0, 0.6, 0.7
@@ -28,13 +27,21 @@ class Schedule(NamedTuple):
 class Lessons:
     """A network's view of the sample: its inputs, and the truth in its units."""
 
+    runs_a_step = 12
+
     def __init__(
         self, sample: Sample, unit: Tensor, descriptors: Tensor, forcing_unit: Tensor
     ) -> None:
-        self.sample, self.unit = sample, sample.at_places(unit)
+        self.sample, self.unit, self.maps = sample, sample.at_places(unit), descriptors
+        self.often = sample.size / sample.chance
+        self.own_parameters: list[dict] = []  # the optimiser's groups, besides the network's
         self.descriptors = sample.at_places(descriptors.flatten(2)).T.contiguous()
         self.truth = (sample.truth / self.unit).movedim(-1, 0).contiguous()
         self.forcing = sample.forcing[:, : len(forcing_unit)] / forcing_unit
+
+    def draw(self, count: int) -> Tensor:
+        """Places, by how much they change."""
+        return torch.multinomial(self.often, count, True)
 
     def inputs(
         self, network: Network, runs: Tensor, places: Tensor
@@ -54,9 +61,8 @@ class Lessons:
 
 
 def teach(network: Network, lessons: Lessons, runs: Tensor, schedule: Schedule) -> History:
-    """Each step takes a few runs at a few places, which are drawn by how much they change."""
-    sample, count = lessons.sample, min(_RUNS_A_STEP, len(runs))
-    often = sample.size / sample.chance
+    """Each step takes a few runs at a few places."""
+    sample, often = lessons.sample, lessons.often
     # The loss is in physical units, in which a run with small changes counts as much as any.
     importance = (lessons.unit.square() / sample.size).permute(2, 0, 1).contiguous()
     size = (sample.truth.square().nanmean(2).nan_to_num() / sample.chance).sum(-1) / often.sum()
@@ -64,16 +70,13 @@ def teach(network: Network, lessons: Lessons, runs: Tensor, schedule: Schedule) 
     size = size / typical
     run_weight = (size + SMALL_RUN * size[runs].median(0).values + 1e-4) ** -1
     run_weight /= (run_weight * size.clamp(min=0.01))[runs].mean(0) * typical
-    with torch.no_grad():
-        network.balance(*lessons.inputs(network, runs, torch.multinomial(often, 512, True)))
-
     usual, few = torch.ones(network.targets), min(1, _FEW_RUNS / len(runs))
     # Very few runs are fitted by any basis, so their evidence says little of which is right.
     by_evidence = _EVIDENCE if len(runs) >= _FEW_RUNS else 1
 
     def batch_loss() -> Tensor:
-        some = runs[torch.randperm(len(runs))[:count]]
-        places = torch.multinomial(often, schedule.cells, True)
+        some = runs[torch.randperm(len(runs))[: lessons.runs_a_step]]
+        places = lessons.draw(schedule.cells)
         response = network(*lessons.inputs(network, some, places))
         truth = lessons.wanted(some, places)
         errors, evidence = local.leave_one_out(response, truth)
@@ -92,13 +95,13 @@ def teach(network: Network, lessons: Lessons, runs: Tensor, schedule: Schedule) 
     logarithms += network.mixing.parameters()
     rest = [each for each in network.parameters() if all(each is not it for it in logarithms)]
     rate = schedule.learning_rate
-    optimiser = Soap([{"params": logarithms, "lr": 5 * rate}, {"params": rest}], rate)
+    groups = [{"params": logarithms, "lr": 5 * rate}, {"params": rest}, *lessons.own_parameters]
     return optimise(
         network,
         batch_loss,
         steps=schedule.steps,
         learning_rate=rate,
-        optimiser=optimiser,
+        optimiser=Soap(groups, rate),
         label="anchored",
     )
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tgeos.models import intervals
 from tgeos.models.anchored import folds
 from tgeos.models.anchored.constraints import enforce_order_and_sign
+from tgeos.models.anchored.details import detail_unit, details, in_blocks
 from tgeos.models.anchored.expert import NOTHING, Answer, Expert
 from tgeos.models.anchored.learning import Schedule
 from tgeos.models.anchored.migration import from_format_1
@@ -30,6 +31,7 @@ _PROFILES = {
     "full": {"steps": 3000, "cells": 160, "networks": 3},
 }
 _DESIGN = {"width": 32, "heads": 3, "rank": 9, "sided": 6, "reach_km": 8e3, "learning_rate": 0.024}
+_DESIGN |= {"detailed": True}
 _RECIPES = [
     Recipe("slopes", "base", 0.6),
     Recipe("isopleths", "even", 0.6),
@@ -48,7 +50,7 @@ class Anchored(Core):
 
     has_intervals = True
     weights: Tensor  # (expert, target)
-    overall_unit: Tensor  # what makes `overall_changes` relative
+    overall_unit: Tensor  # what makes `_described` relative
     errors: Tensor  # (model, target), cross-validated
 
     def __init__(
@@ -62,7 +64,8 @@ class Anchored(Core):
         heads: int,
         rank: int,
         reach_km: float,
-        sided: int = 4,  # in files that do not say
+        sided: int = 4,  # these are for files that do not say
+        detailed: bool = False,
         layout: list | None = None,
     ) -> None:
         super().__init__()
@@ -73,7 +76,9 @@ class Anchored(Core):
         self.networks = 0 if base.grid.is_sites and base.factor_count else max(networks, 1)
         count = self.networks + (base.grid.is_sites or base.factor_count > 0)
         self.experts: Any = nn.ModuleList(self._expert(n, steps) for n in range(count))
-        inputs = len(overall_changes(base, base.emissions, base.forcing))
+        self.detailed = detailed and not base.factor_count
+        overall = overall_changes(base, base.emissions, base.forcing)
+        inputs = len(self._described(overall, in_blocks(base.emissions)))
         self.calibration = intervals.Calibration(len(base.targets), inputs)
         self.register_buffer("overall_unit", torch.ones(inputs))
         self.register_buffer("weights", torch.zeros(count, len(base.targets)))
@@ -97,7 +102,8 @@ class Anchored(Core):
         device = self.weights.device
         self.cpu()  # the steps are too small to gain from a GPU
         sample = Sample(runs, self.base, self.layout, _PLACES, folds=3 if self.networks else 5)
-        self.overall_unit = sample.overall_unit
+        units = [sample.overall_unit, detail_unit(self.base, in_blocks(sample.reference))]
+        self.overall_unit = torch.cat(units[: 1 + self.detailed])
         chosen, steps = self._plan(len(sample.others))
         self.weights[chosen] = 1 / len(chosen)
         if has_folds := len(sample.others) > 1:
@@ -167,8 +173,13 @@ class Anchored(Core):
         return self.calibration.regional_shares(self._overall(emissions, forcing, months))
 
     def _overall(self, emissions: Tensor, forcing: Tensor, months: Tensor) -> Tensor:
-        anchor = self.base.emissions[months.cpu()].to(emissions)
-        return overall_changes(self.base, emissions - anchor, forcing) / self.overall_unit
+        change = emissions - self.base.emissions[months.cpu()].to(emissions)
+        overall = overall_changes(self.base, change, forcing)
+        return self._described(overall, in_blocks(change)) / self.overall_unit
+
+    def _described(self, overall: Tensor, by_block: Tensor) -> Tensor:
+        """The numbers by which a request is like a training run, or novel."""
+        return torch.cat([overall, details(self.base, by_block)]) if self.detailed else overall
 
     def _plan(self, runs: int) -> tuple[list[int], int]:
         """Which experts to train on so many runs, and each network's steps."""
@@ -182,11 +193,14 @@ class Anchored(Core):
         """Calibrate the intervals, and score the model beside the baselines."""
         base = sample.at_places(self.experts[0].base_outputs)
         change = enforce_order_and_sign(base + held_out.change, self.base) - base
+        described = [
+            self._described(*run) for run in zip(sample.overall, sample.by_block, strict=True)
+        ]
         runs = intervals.HeldOut(
             change,
             held_out.deviation,
             sample.truth,
-            sample.overall / sample.overall_unit,
+            torch.stack(described) / self.overall_unit,
             sample.fold,
             1 / sample.chance,
             sample.blocks(),

@@ -6,13 +6,13 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from tgeos.models.anchored.details import BLOCKS, in_blocks
 from tgeos.models.anchored.transport import Layout, family_of_sources, mix, transport
 from tgeos.models.core import Base, Runs
 from tgeos.models.features.smoothing import overall_changes
 
 _COMPONENTS = 16  # at most, of one family's sources
 _VALUES = 4e8  # at most, in the sample's transported changes
-_BLOCKS = 5  # along each side of the domain
 _FEW_GROUPS = 5  # with fewer groups of runs than this, each is a fold
 
 
@@ -28,6 +28,7 @@ class Sample:
     reference: Tensor  # the base run's emissions, or the runs' mean size where that is greater
     moved: Tensor  # (run, source): the mean size of the change
     overall: Tensor  # (run, input): see `overall_changes`
+    by_block: Tensor  # (run, source, block): the mean change
     chance: Tensor  # (place,): of being in the sample
     size: Tensor  # (place,): how much it changes
 
@@ -83,7 +84,7 @@ class Sample:
             return self.cells
         rows, columns = self.base.outputs.shape[2:]
         row, column = self.cells // columns, self.cells % columns
-        return _BLOCKS * (_BLOCKS * row // rows) + _BLOCKS * column // columns
+        return BLOCKS * (BLOCKS * row // rows) + BLOCKS * column // columns
 
     def at_places(self, field: Tensor) -> Tensor:
         """From (month, …, cell) to (…, place)."""
@@ -102,6 +103,7 @@ class Sample:
             len(self.others), 1
         )
         self.moved = torch.empty(len(self.others), len(base.species))
+        self.by_block = torch.empty(*self.moved.shape, BLOCKS**2)
         shape = (len(base.months), len(base.targets), len(base.stats), base.grid.size)
         self._squares = torch.zeros(int(self.fold.max()) + 1, 2, *shape)
         size, moments = torch.zeros_like(base.emissions), torch.tensor(0.0)
@@ -115,6 +117,7 @@ class Sample:
             self.overall[run] = overall_changes(
                 base, departure, self.runs.forcing[self.others[run]]
             )
+            self.by_block[run] = in_blocks(departure)
             moments = moments + _second_moments(departure)
             self.moved[run] = departure.abs_().mean((0, 2, 3))
             del departure, emissions  # before the next run is read

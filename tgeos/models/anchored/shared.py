@@ -12,11 +12,16 @@ from tgeos.models.anchored.learning import Lessons, Schedule, teach
 from tgeos.models.anchored.network import Context, Form, Network, Response
 from tgeos.models.anchored.sample import Sample
 from tgeos.models.anchored.transport import Layout, mix, transport
+from tgeos.models.anchored.winds import WindLessons
 from tgeos.models.core import EVERY_CELL, Base, Cells
 from tgeos.models.training import History
 
 _LEAST_TERMS, _RUNS_A_TERM = 6, 9  # a cell's regression gets more terms as the runs grow
 _PLACES_KEPT = 200_000  # at most, whose contexts or regressions' sums are in memory at once
+_RUNS_FOR_WINDS = 16
+_WIND_STEPS, _WIND_CELLS, _WIND_RATE = 0.4, 2.5, 0.4  # times the first schedule's
+# Whole maps are slow: the steps times the cells are limited, and too few steps would do harm.
+_WIND_BUDGET, _LEAST_WIND_STEPS = 1e7, 300
 
 
 class Recipe(NamedTuple):
@@ -34,7 +39,7 @@ class NetworkExpert(Expert):
     coefficients: Tensor
     root: Tensor
     spread: Tensor
-    stencils: Tensor  # (month, range, axis, 3, row, column), or empty for the plain ones
+    stencils: Tensor  # (month, range, axis, 3, row, column), in proportion; empty if plain
 
     def __init__(
         self, base: Base, layout: Layout, recipe: Recipe, schedule: Schedule, **sizes: int
@@ -58,6 +63,8 @@ class NetworkExpert(Expert):
         network.exponent.data.fill_(self.recipe.exponent)
         descriptors = describe_places(self.base, self.scale)
         self._lessons = Lessons(sample, self.scale, descriptors, self.forcing_scale)
+        with torch.no_grad():
+            network.balance(*self._lessons.inputs(network, runs, self._lessons.draw(512)))
         return teach(network, self._lessons, runs, self.schedule)
 
     @torch.no_grad()
@@ -75,9 +82,12 @@ class NetworkExpert(Expert):
 
     @torch.no_grad()
     def finish(self, sample: Sample) -> None:
+        maps = self._lessons.maps
         del self._lessons
         weights = self.network.mixing()
         self.reference = torch.stack([mix(weights, month) for month in sample.reference])
+        if len(sample.others) >= _RUNS_FOR_WINDS and self.layout.strides:
+            self._learn_winds(sample, weights, maps)
         self.prepare()
         batches = torch.arange(len(self.scale)).split(self._months_kept)
         fits = [fit for months in batches for fit in self._regress(sample, months.tolist())]
@@ -90,6 +100,7 @@ class NetworkExpert(Expert):
         if len(self.coefficients):
             self.network.terms = self.coefficients.shape[2]
         self._anchors = [mix(self.mixing, month.to(self.scale)) for month in self.base.emissions]
+        self._stencils = self.stencils / self.stencils.sum(3, True) if len(self.stencils) else None
         self._descriptors = describe_places(self.base, self.scale).flatten(2)
 
     def forward(
@@ -115,6 +126,20 @@ class NetworkExpert(Expert):
         unit = self.scale[month][..., cells]
         sigma = regression.deviation(response, self.fading) * unit if deviation else NOTHING
         return Answer(regression.change(response) * unit, sigma)
+
+    def _learn_winds(self, sample: Sample, mixing: Tensor, descriptors: Tensor) -> None:
+        first = self.schedule
+        steps = int(min(_WIND_STEPS * first.steps, _WIND_BUDGET / self.base.grid.size))
+        if steps < _LEAST_WIND_STEPS:
+            return
+        schedule = Schedule(steps, int(_WIND_CELLS * first.cells), _WIND_RATE * first.learning_rate)
+        plain = sample, self.scale, descriptors, self.forcing_scale
+        lessons = WindLessons(mixing, self.reference, self.layout, *plain)
+        self.network.mixing.requires_grad_(False)
+        with torch.enable_grad():
+            teach(self.network, lessons, sample.runs_without(None), schedule)
+        stencils = torch.stack([lessons.stencils(month) for month in range(len(self.scale))])
+        self.stencils = (255 * stencils).round().byte()  # to keep the file small
 
     def _regress(self, sample: Sample, months: list[int]) -> list[list[Tensor]]:
         """Some months' regressions, from one pass over the runs, in half precision for the file."""
@@ -148,7 +173,7 @@ class NetworkExpert(Expert):
         return self._contexts[month]
 
     def _transport(self, fields: Tensor, month: int, cells: Cells) -> list[Tensor]:
-        stencils = self.stencils[month] if len(self.stencils) else None
+        stencils = None if self._stencils is None else self._stencils[month]
         return transport(fields, self.layout, self.base.grid.wraps, cells, stencils)
 
     def _unit(self, square: Tensor) -> Tensor:

@@ -10,6 +10,12 @@ from tgeos.models.core import Base, as_tensor
 KM_PER_DEGREE = 111.2
 
 
+def family_members(base: Base) -> Tensor:
+    """(family, source), 1 where the source is of the family."""
+    names = sorted(set(base.families))
+    return torch.tensor([[family == name for family in base.families] for name in names]).float()
+
+
 class FamilySmoother(torch.nn.Module):
     """From (map, source, row, column) to (map, family, scale, row, column). Sites stay as they are.
 
@@ -22,8 +28,7 @@ class FamilySmoother(torch.nn.Module):
 
     def __init__(self, base: Base, scales_km: Sequence[float]) -> None:
         super().__init__()
-        members = [[f == name for f in base.families] for name in sorted(set(base.families))]
-        self.register_buffer("members", torch.tensor(members).float(), persistent=False)
+        self.register_buffer("members", family_members(base), persistent=False)
         for name, apart in zip(("rows", "columns"), _distances_km(base), strict=True):
             weights = (-0.5 * (apart / torch.tensor(scales_km)[:, None, None]) ** 2).softmax(-1)
             # Times a flux, a smaller weight would be a slow denormal number.
@@ -51,6 +56,5 @@ def overall_changes(base: Base, emissions: Tensor, forcing: Tensor) -> Tensor:
     none, in each family's total. `emissions` are needed only then, as changes from the base run."""
     if base.factor_count:
         return forcing - base.forcing.to(forcing)
-    members = [[f == name for f in base.families] for name in sorted(set(base.families))]
-    totals = torch.tensor(members).to(emissions) @ emissions.mean((0, 2, 3))
+    totals = family_members(base).to(emissions) @ emissions.mean((0, 2, 3))
     return torch.cat([forcing - base.forcing.to(forcing), totals])
