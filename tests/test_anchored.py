@@ -192,6 +192,22 @@ def test_transport_keeps_mass_and_crosses_the_date_line_on_a_global_grid_only():
     assert regional.view(15, 40)[:, 8:].sum() == 0 < world.view(15, 40)[7, -7]
 
 
+@pytest.mark.parametrize("wraps", [False, True])
+def test_transport_at_some_cells_has_the_maps_values_and_the_numerical_gradients(wraps):
+    torch.manual_seed(0)
+    layout, cells = Layout([[1, 2], [5, 7]], [[1, 1, 2]], 0), torch.tensor([0, 4, 7, 7, 19])
+    fields, stencils = (
+        torch.rand(shape).double().requires_grad_() for shape in [(2, 4, 5), (2, 2, 3, 4, 5)]
+    )
+
+    def reads(fields, stencils=None, cells=cells):
+        return torch.stack(transport(fields, layout, wraps, cells, stencils))
+
+    assert reads(fields, stencils).equal(reads(fields, stencils, slice(None))[..., cells])
+    assert torch.autograd.gradcheck(reads, (fields, stencils))
+    assert torch.autograd.gradcheck(reads, (fields,))
+
+
 def test_the_closed_form_errors_are_those_of_refitting():
     torch.manual_seed(0)
     parts, floor = [torch.randn(5, 1, size, 4) for size in (2, 1, 3, 2)], torch.tensor([[0.1]])

@@ -1,6 +1,6 @@
 """From sources to the precursors that reach a cell. Everything here is linear in the emissions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -103,35 +103,79 @@ def transport(
     for index, strides in enumerate(layout.strides):
         for axis, stride in enumerate(strides):
             stencil = None if stencils is None else stencils[index, axis]
-            fields = _spread(fields, axis - 2, stride, wraps and axis == 1, stencil)
+            fields = _Spread.apply(fields, stencil, axis - 2, stride, wraps and axis == 1)
         ranges.append(fields)
-    sides = [
-        side
-        for index, *offsets in layout.sides
-        for axis, offset in enumerate(offsets)
-        for side in _neighbours(ranges[index], axis - 2, offset, wraps and axis == 1)
-    ]
-    return [field.flatten(-2)[..., cells] for field in ranges + sides]
+
+    def around(field: Tensor, offsets: list[int]) -> list[Tensor]:
+        rows, columns = offsets
+        return _neighbours(field, -2, rows, False) + _neighbours(field, -1, columns, wraps)
+
+    reads = [_read(field, cells) for field in ranges]
+    for index, *offsets in layout.sides:
+        if isinstance(cells, slice):
+            reads += [_read(side, cells) for side in around(ranges[index], offsets)]
+        else:  # shifting the cells' numbers is far cheaper than shifting every map
+            numbers = torch.arange(fields.shape[-2:].numel()).view(fields.shape[-2:]).to(cells)
+            sides = torch.stack(around(numbers, offsets)).flatten(1)[:, cells]
+            reads += _read(ranges[index], sides.flatten()).chunk(4, -1)
+    return reads
 
 
-def _spread(fields: Tensor, dim: int, stride: int, wraps: bool, stencil: Tensor | None) -> Tensor:
-    """Each cell blended with the two that lie `stride` cells before and after it."""
-    size = fields.shape[dim]
+def _read(fields: Tensor, cells: Cells) -> Tensor:
+    flat = fields.flatten(-2)
+    if isinstance(cells, slice):
+        return flat[..., cells]
+    return flat.gather(-1, cells.expand(*flat.shape[:-1], -1))
+
+
+class _Spread(torch.autograd.Function):
+    """Each cell blended with the two that lie `stride` cells before and after it.
+
+    Its gradients are written out, since autograd would copy the whole maps for every stretch.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, fields: Tensor, stencil: Tensor | None, *along: Any) -> Tensor:
+        ctx.along = along
+        ctx.save_for_backward(fields if ctx.needs_input_grad[1] else None, stencil)
+        return _blend(fields, stencil, _stretches(fields, *along))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (fields, stencil), by_stencil = ctx.saved_tensors, None
+        stretches = _stretches(gradient, *ctx.along)
+        if fields is not None:
+            by_stencil = torch.zeros_like(stencil)
+            for side, source, receptor in [(0, ..., ...), *stretches]:
+                own = by_stencil[side][receptor]
+                own += (fields[source] * gradient[receptor]).sum_to_size(own.shape)
+        by_fields = _blend(gradient, stencil, stretches, backwards=True)
+        return by_fields, by_stencil, None, None, None
+
+
+def _stretches(fields: Tensor, dim: int, stride: int, wraps: bool) -> list[tuple[int, Any, Any]]:
+    """The parts of a map that face each other: the stencil's side, the sources, the receptors."""
+    size, rest = fields.shape[dim], [slice(None)] * (-1 - dim)
     stride = stride % size if wraps else min(stride, size)
+    kept = size - stride
+    pairs = [(slice(kept), slice(stride, size)), (slice(kept, size), slice(stride))]
+    return [
+        (side, (..., source, *rest), (..., receptor, *rest))
+        for first, second in pairs[: 1 + wraps]
+        for side, source, receptor in ((1, first, second), (2, second, first))
+    ]
+
+
+def _blend(
+    fields: Tensor, stencil: Tensor | None, stretches: list, backwards: bool = False
+) -> Tensor:
     blend = fields * (0.5 if stencil is None else stencil[0])
-    # The stretches that face each other: where each starts, and their length.
-    for first, second, length in [(0, stride, size - stride), (size - stride, 0, stride)][
-        : 1 + wraps
-    ]:
-        for side, source, receptor in ((1, first, second), (2, second, first)):
-            emitted, received = (
-                fields.narrow(dim, source, length),
-                blend.narrow(dim, receptor, length),
-            )
-            if stencil is None:
-                received.add_(emitted, alpha=0.25)
-            else:
-                received.addcmul_(emitted, stencil[side].narrow(dim, receptor, length))
+    for side, source, receptor in stretches:
+        giving, taking = (receptor, source) if backwards else (source, receptor)
+        if stencil is None:
+            blend[taking].add_(fields[giving], alpha=0.25)
+        else:
+            blend[taking].addcmul_(fields[giving], stencil[side][receptor])
     return blend
 
 
