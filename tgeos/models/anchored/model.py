@@ -173,7 +173,7 @@ class Anchored(Core):
         return self.calibration.regional_shares(self._overall(emissions, forcing, months))
 
     def _overall(self, emissions: Tensor, forcing: Tensor, months: Tensor) -> Tensor:
-        change = emissions - self.base.emissions[months.cpu()].to(emissions)
+        change = (emissions - self.base.emissions[months.cpu()].to(emissions)).mean(0, True)
         overall = overall_changes(self.base, change, forcing)
         return self._described(overall, in_blocks(change)) / self.overall_unit
 

@@ -42,11 +42,14 @@ def shared_kernels(model: Smoothed, predictors: Tensor, changes: Tensor) -> list
     size = terms.square().mean((0, 1)).sqrt()
     terms /= size.where(size > 0, 1)
     forcing = (model.uniform - model.base.factor_count * model.by_factor) * predictors.shape[3]
-    identity = torch.eye(len(size)).to(terms)
+    identity, known = torch.eye(len(size)).to(terms), torch.empty(0).to(terms.device, torch.bool)
     for output, change in enumerate(changes.double().unbind(2)):
-        weight = change.square().nanmean(1, keepdim=True).rsqrt().nan_to_num(0, 0)
-        design = (terms * (weight * change.isfinite())[..., None]).flatten(0, 1)
-        gram, cross = design.T @ design, design.T @ (change.nan_to_num() * weight).flatten()
+        if not known.equal(change.isfinite()):  # outputs with the same gaps share each run's sums
+            known = change.isfinite()
+            by_run = (terms * known[..., None]).mT @ terms
+        weight = change.square().nanmean(1, keepdim=True).reciprocal().nan_to_num(0, 0)
+        gram = (weight[..., None] * by_run).sum(0)
+        cross = (change.nan_to_num() * weight).flatten() @ terms.flatten(0, 1)
         factor = torch.linalg.cholesky(gram + identity * (_PENALTY * gram.diagonal() + 1e-30))
         wanted = torch.linalg.solve_triangular(factor, cross[:, None], upper=False)[:, 0]
         positive = model.base.targets[output // len(model.base.stats)].upper().startswith("PM")
