@@ -18,9 +18,11 @@ from tgeos.companion.pretrained import WEIGHTS, save_weights, with_weights
 from tgeos.models.building import training_runs
 from tgeos.models.features.samples import Samples
 from tgeos.models.soap import Soap
+from tgeos.models.transformer import Transformer
 
 STEPS = {"quick": 8000, "full": 7500}
 BATCH, RATE, WEIGHT_DECAY, VALIDATION, CHECKS = 384, 2e-3, 0.05, 0.02, 12 * 384
+KINSHIP = 5e-3  # draws the embeddings of one family's sources together, as few runs tell them apart
 WARM_UP, COOLING, REPORT_EVERY = 200, 0.6, 500  # steps, a share of all steps, and steps
 
 
@@ -58,10 +60,10 @@ def main(profile: str, steps: int, further: bool, compiled: bool) -> None:
     batches = (batch for batch in samples.batches(kept, BATCH) if len(batch) == BATCH)
     for step in range(last["step"] + 1, steps + 1):
         share = min(1, (step - begun) / WARM_UP, (steps + 1 - step) / (COOLING * (steps - begun)))
-        optimiser.param_groups[0]["lr"] = RATE * share
+        optimiser.param_groups[0]["lr"] = RATE * share / (1 + further)
         optimiser.zero_grad()
         loss = samples.loss(network.regress, next(batches))
-        loss.backward()
+        (loss + KINSHIP * scatter_within_families(network)).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         losses.append(loss.item())
@@ -81,6 +83,12 @@ def main(profile: str, steps: int, further: bool, compiled: bool) -> None:
     trained = replace(model, settings=settings, history=table, training_seconds=seconds)
     save_weights(trained, f"tgeos-{profile}")
     checkpoint.unlink()
+
+
+def scatter_within_families(network: Transformer) -> torch.Tensor:
+    kin = network.scaling.kin
+    embeddings = network.embed.weight[:, : len(kin)]
+    return (embeddings - embeddings @ (kin / kin.sum(0))).square().sum()
 
 
 def learned(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

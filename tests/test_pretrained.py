@@ -7,7 +7,7 @@ from tgeos.synthetic.ensemble import build
 
 
 @pytest.mark.parametrize(
-    ("profile", "month", "recorded"), [("quick", 7, [0.220, 0.319]), ("full", 2, [0.312, 0.599])]
+    ("profile", "month", "recorded"), [("quick", 7, [0.217, 0.242]), ("full", 2, [0.276, 0.529])]
 )
 def test_the_shipped_weights_keep_their_scores_on_a_fresh_sandbox(profile, month, recorded):
     """One month's response errors. If the sandbox has changed, retrain with `make weights`."""

@@ -4,12 +4,13 @@ import warnings
 
 import ensembles
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import xarray as xr
 
 import tgeos
-from tgeos.data.sources import source_coords
+from tgeos.data.sources import families, source_coords
 from tgeos.metrics import response_error
 from tgeos.models.building import core_class, training_runs
 from tgeos.models.core import Base
@@ -209,6 +210,20 @@ def test_samples_come_from_their_own_run_and_are_drawn_by_their_weight(globe):
     assert targets.item() == pytest.approx(ozone[3, 0, 0] / typical[0, 0], rel=0.01)
     drawn = (samples.draw(torch.arange(72), 72_000) % 72).bincount()
     np.testing.assert_allclose(drawn, 1000 * (typical**2 / np.mean(typical**2)).ravel(), atol=2)
+
+
+def test_a_source_counts_by_its_mass_in_its_family_and_families_count_alike(smoke):
+    scaling, runs = tgeos.train(smoke, "transformer", steps=0).core.scaling, training_runs(smoke)[1]
+    channels = torch.stack(
+        [scaling.inputs(e, runs.forcing[0], slice(None)) for e in runs.emissions]
+    )
+    variances = channels[..., :105].flatten(0, 3).var(0).numpy()
+    by_family = pd.Series(variances).groupby(families(smoke.emissions)).sum()
+    np.testing.assert_allclose(by_family, 1 / len(by_family), rtol=1 / len(channels))
+    base = runs.emissions[runs.base_index]
+    more = scaling.inputs(base + 1e-10, runs.forcing[0], slice(None)) - channels[runs.base_index]
+    nox = more[..., :105][..., families(smoke.emissions) == "NOx"]
+    torch.testing.assert_close(nox, nox[..., :1].expand_as(nox), rtol=1e-3, atol=1e-4)
 
 
 def test_the_cnn_has_no_seam_on_a_globe(globe):

@@ -202,7 +202,7 @@ class Study:
             emulator = self.emulator(model, **options)
             base, months = emulator.reference, emulator.reference.month
             timer = timeit.Timer(lambda: emulator.predict(inputs(base), base.get("forcing")))
-            if (seconds := timer.timeit(1)) < 1:  # again, as the first time includes warming up
+            if (seconds := timer.timeit(1)) < 8:  # again, as the first time includes warming up
                 seconds = min(timer.repeat(3, 1))
             if emulator.core.saveable:
                 emulator.save(path)

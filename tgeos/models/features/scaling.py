@@ -9,11 +9,10 @@ from torch import Tensor
 
 from tgeos._util.labels import choose
 from tgeos.models.core import Base, Runs, Settings, Weights, as_tensor
-from tgeos.models.features.smoothing import FamilySmoother
+from tgeos.models.features.smoothing import FamilySmoother, family_members
 
 SCALES_KM = (60.0, 250.0, 1000.0)
-SOURCE_VARIANCE = 1  # of all sources together, or they would drown weather and position
-FLOOR = 0.01  # of a source's mean: smaller fluxes are not magnified by the scaling
+FLOOR = 0.01  # of the mean flux: smaller fluxes are not magnified by the scaling
 DEFAULTS = {"scaling": "cell", "change": False}
 
 
@@ -21,9 +20,10 @@ class Scaling(torch.nn.Module):
     """Turns emissions into channels of order one, and a learner's outputs into concentrations.
 
     With `scaling="cell"`, emissions and outputs are departures from the base run, in units of the
-    typical departure of that cell and month. With "pooled", all cells share one mean and spread,
-    and emissions enter on a logarithmic scale. `change` adds two things to the paper's features:
-    the base run's concentrations, and each family's departure in the region around the cell.
+    typical departure of that cell and month. A family's sources share their unit, so that each
+    counts by its mass. With "pooled", all cells share one mean and spread, and emissions enter on a
+    logarithmic scale. `change` adds two things to the paper's features: the base run's
+    concentrations, and each family's departure in the region around the cell.
 
     The channels are the sources, meteorology, latitude, longitude, month, any additions, and any
     forcing. The buffers' names belong to the file format.
@@ -31,6 +31,7 @@ class Scaling(torch.nn.Module):
 
     base_emissions: Tensor  # (month, source, row, column)
     surroundings: Tensor  # (month, channel, row, column): the channels that no scenario changes
+    kin: Tensor  # (source, source): 1 where both are of one family
     unit: Tensor  # of each source's flux
     centre: Tensor  # of each channel
     scale: Tensor
@@ -51,6 +52,8 @@ class Scaling(torch.nn.Module):
         regional = change and not base.grid.is_sites
         self.smoother = FamilySmoother(base, SCALES_KM) if regional else None
         added = len(self.smoother.members) * len(SCALES_KM) if self.smoother else 0
+        members = family_members(base)
+        self.register_buffer("kin", members.T @ members, persistent=False)
         self.channel_count = self.source_count + surroundings.shape[1] + added + len(base.forcing)
         # The channels up to the longitude differ between neighbours; the rest count once.
         self.spatial_count = self.source_count + base.meteorology.shape[1] + 2
@@ -108,19 +111,27 @@ class Scaling(torch.nn.Module):
         size = torch.zeros_like(self.base_emissions)
         for run in runs.emissions:
             size += (run.to(device) - start).abs_() / len(runs.emissions)
+        varied = size.any((2, 3) if self.by_cell else (0, 2, 3), keepdim=True)
         if self.by_cell:
+            size = (self.kin @ size.flatten(2)).view_as(size)
             size += FLOOR * size.mean((2, 3), keepdim=True)
         else:
             size = FLOOR * size.mean((0, 2, 3), keepdim=True)
-        self.unit[:] = size.where(size > 0, torch.inf)
+        self.unit[:] = size.where(varied & (size > 0), torch.inf)
         moments = [
             torch.var_mean(self._channels(run.to(device), forcing, slice(None)), (0, 2, 3))
             for run, forcing in zip(runs.emissions, runs.forcing.to(device), strict=True)
         ]
         variances, means = (torch.stack(each).double() for each in zip(*moments, strict=True))
-        self.centre[:], deviation = means.mean(0), (variances.mean(0) + means.var(0)).sqrt()
+        self.centre[:], variance = means.mean(0), variances.mean(0) + means.var(0)
+        # All sources together get a variance of one, or they would drown weather and position.
+        sources, kin = slice(self.source_count), self.kin.double()
+        if self.by_cell:  # each family gets an equal part, and its sources keep their proportions
+            variance[sources] = kin @ variance[sources] * kin.sum(1).reciprocal().sum()
+        else:
+            variance[sources] *= self.source_count
+        deviation = variance.sqrt()
         self.scale[:] = deviation.where(deviation > 1e-5 * self.centre.abs(), 1)  # else a constant
-        self.scale[: self.source_count] *= max(1, self.source_count / SOURCE_VARIANCE) ** 0.5
 
     def _fit_outputs(self, runs: Runs) -> None:
         base = runs.targets[runs.base_index].to(self.unit.device)
