@@ -28,10 +28,18 @@ SIZES = {  # latitudes, longitudes, runs
 }
 
 
+def finer(ensemble, lats, lons):
+    """The same maps on more cells."""
+    for axis, count in (("lat", lats), ("lon", lons)):
+        degrees = ensemble[axis].values
+        ensemble = ensemble.isel({axis: np.arange(count) * len(degrees) // count})
+        ensemble = ensemble.assign_coords({axis: np.linspace(degrees[0], degrees[-1], count)})
+    return ensemble
+
+
 def enlarged(lats, lons, runs):
-    small = tgeos.sandbox("quick")
-    picks = {"lat": np.arange(lats) * 37 // lats, "lon": np.arange(lons) * 51 // lons}
-    large = small.chunk(scenario=1).isel(picks).isel(scenario=np.arange(runs) % 41)
+    large = finer(tgeos.sandbox("quick").chunk(scenario=1), lats, lons)
+    large = large.isel(scenario=np.arange(runs) % 41)
     large = large.assign_coords({name: large[name].compute() for name in large.coords})
     return large.assign_coords(
         lat=np.linspace(17.5, 54, lats),

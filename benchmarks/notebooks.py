@@ -12,7 +12,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-import numpy as np
+from calls import finer
 from emulators import plumes_row
 
 import tgeos
@@ -21,18 +21,9 @@ from tgeos.cli import figures
 NOTEBOOKS = ["00", "01", "02", "03", "04", "05", "06", "07", "08", "09", "11", "13", "14"]
 
 
-def finer(ensemble, times):
-    """The same maps on `times` as many cells."""
-    for axis in ("lat", "lon"):
-        degrees, count = ensemble[axis].values, round(ensemble.sizes[axis] * times**0.5)
-        ensemble = ensemble.isel({axis: np.arange(count) * len(degrees) // count})
-        ensemble = ensemble.assign_coords({axis: np.linspace(degrees[0], degrees[-1], count)})
-    return ensemble
-
-
 if __name__ == "__main__":
     (small,) = plumes_row(12, Namespace(seed=0, method="independent"))
-    for ensemble in (small, finer(small, 10)):
+    for ensemble in (small, finer(small, 114, 139)):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["TGEOS_CACHE"] = folder
             tgeos.save_ensemble(ensemble, path := Path(folder, "runs.nc"))
